@@ -1,0 +1,78 @@
+"""The `config` object, which config code and the engine both read."""
+
+from __future__ import annotations
+
+import builtins
+from pathlib import Path
+from typing import Any
+
+from returnn_tf.errors import Place, UserError
+from returnn_tf.options import alternatives, check_value
+
+_FLAGS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+
+
+class Config:
+    """A live view of the config's globals. `get` is the engine's typed reader; the rest is RETURNN's interface."""
+
+    def __init__(self, settings: dict[str, Any] | None = None) -> None:
+        self.typed_dict: dict[str, Any] = dict(settings or {})
+        self.files: builtins.list[Path] = []
+
+    def get(self, key: str, hint: Any, default: Any = None) -> Any:
+        """The setting, checked against a type. Text from the command line is converted. None means not set."""
+        value = self.typed_dict.get(key)
+        if value is None:
+            return default
+        try:
+            return check_value(key, _from_text(value, hint) if isinstance(value, str) else value, hint)
+        except UserError as error:
+            raise UserError(error.message, place=Place.setting(key)) from None
+
+    def has(self, key: str) -> builtins.bool:
+        return key in self.typed_dict
+
+    def set(self, key: str, value: Any) -> None:
+        self.typed_dict[key] = value
+
+    def typed_value(self, key: str, default: Any = None) -> Any:
+        return self.typed_dict.get(key, default)
+
+    def value(self, key: str, default: Any = None) -> Any:
+        value = self.typed_dict.get(key)
+        if value is None:
+            return default
+        return ",".join(map(str, value)) if isinstance(value, (list, tuple)) else str(value)
+
+    def int(self, key: str, default: Any = None) -> Any:
+        return self.get(key, int, default)
+
+    def float(self, key: str, default: Any = None) -> Any:
+        value = self.get(key, float)
+        return default if value is None else float(value)
+
+    def bool(self, key: str, default: Any = None) -> Any:
+        return self.get(key, bool, default)
+
+    def list(self, key: str, default: Any = None) -> Any:
+        value = self.typed_dict.get(key)
+        if value is None:
+            return [] if default is None else default
+        if isinstance(value, str):
+            return value.split(",")
+        return list(value) if isinstance(value, (list, tuple)) else [value]
+
+
+def _from_text(text: str, hint: Any) -> Any:
+    choices = alternatives(hint)
+    if str in choices:
+        return text
+    if bool in choices and text.lower() in _FLAGS:
+        return _FLAGS[text.lower()]
+    for number in (int, float):
+        if number in choices:
+            try:
+                return number(text)
+            except ValueError:
+                continue
+    return text

@@ -1,0 +1,67 @@
+"""The one exception that users see, and the means to say where in a config it arose."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+MAX_LISTED_NAMES = 12
+
+
+@dataclass(frozen=True)
+class Place:
+    """A part of a config: what to call it, and the chain of keys that leads to it."""
+
+    label: str
+    keys: tuple[str, ...]
+
+    @staticmethod
+    def setting(key: str) -> Place:
+        return Place(f"setting {key}", (key,))
+
+
+class UserError(Exception):
+    """A mistake in a config, a command line or a data file. Shown as one message, with no traceback.
+
+    The code that finds the fault states it and the mend. Callers that know more add the place, with `blame`.
+    """
+
+    def __init__(self, message: str, *, option: str | None = None, place: Place | None = None) -> None:
+        super().__init__(message)
+        self.message, self.option, self.place = message, option, place
+
+    @property
+    def heading(self) -> str:
+        parts = [self.place.label if self.place else "", f"option {self.option}" if self.option else ""]
+        return ", ".join(part for part in parts if part)
+
+    def __str__(self) -> str:
+        return f"{self.heading}: {self.message}" if self.heading else self.message
+
+
+@contextmanager
+def blame(place: Place | None = None, *, option: str | None = None) -> Iterator[None]:
+    """Gives a place and an option to any UserError that has no place yet."""
+    try:
+        yield
+    except UserError as error:
+        if error.place is None:
+            error.place, error.option = place, error.option or option
+        raise
+
+
+def closest(name: str, known: Iterable[str]) -> str | None:
+    by_lower_case = {candidate.lower(): candidate for candidate in known}
+    matches = difflib.get_close_matches(name.lower(), by_lower_case, n=1, cutoff=0.7)
+    return by_lower_case[matches[0]] if matches else None
+
+
+def suggest(name: object, known: Iterable[str]) -> str:
+    """A sentence that offers the closest of the known names, or else lists them."""
+    names = sorted(known)
+    if match := closest(str(name), names):
+        return f"Did you mean {match!r}?"
+    more = ", ..." if len(names) > MAX_LISTED_NAMES else "."
+    return f"Choose from: {', '.join(names[:MAX_LISTED_NAMES])}{more}" if names else "There is none to choose from."
