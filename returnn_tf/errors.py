@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import difflib
+import sysconfig
+import traceback
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 
 MAX_LISTED_NAMES = 12
 
@@ -50,6 +53,24 @@ def blame(place: Place | None = None, *, option: str | None = None) -> Iterator[
         if error.place is None:
             error.place, error.option = place, error.option or option
         raise
+
+
+def describe_failure(error: Exception) -> str:
+    """An exception in the user's code, with the user's own frames and none of ours or of libraries."""
+    foreign = (f"{Path(__file__).parent}/", sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"), "<")
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith(foreign)]
+    lines = [f"{frame.filename}:{frame.lineno}:\n    {frame.line}" for frame in frames[-3:]]
+    cause = str(error) if isinstance(error, UserError) else f"{type(error).__name__}: {error}"
+    return "\n".join([*lines, *cause.strip().splitlines()[:6]])
+
+
+@contextmanager
+def user_code() -> Iterator[None]:
+    """Runs code from a config, whose exceptions are the user's to mend."""
+    try:
+        yield
+    except Exception as error:
+        raise UserError(describe_failure(error)) from None
 
 
 def closest(name: str, known: Iterable[str]) -> str | None:
