@@ -1,0 +1,191 @@
+#include "kernels/lstm.h"
+
+#include <algorithm>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#include "kernels/machine.h"
+#include "kernels/matmul.h"
+#include "kernels/row_list.h"
+
+namespace returnn_tf {
+namespace {
+
+constexpr Index kGates = 4;
+constexpr Index kTaskUnits = 32;   // a multiple of every panel width
+constexpr double kCellWork = 200;  // one unit's gates, in multiply-adds
+
+// The real frames, in the order of work. Step s holds the s-th real frame of each sequence that has one. Longer
+// sequences come first, so row r is the same sequence in every step, and masks play no further part.
+class Schedule {
+ public:
+  explicit Schedule(const Lstm& lstm) : lstm_(lstm), is_real_(lstm.frames * lstm.batch) {
+    if (lstm.start < 0 || lstm.step == 0) {
+      throw std::invalid_argument("start must not be negative and step must not be 0, but they are " +
+                                  std::to_string(lstm.start) + " and " + std::to_string(lstm.step) + ".");
+    }
+    std::vector<Index> lengths(lstm.batch);
+    for (Index i = lstm.start; i < lstm.frames; i += std::abs(lstm.step)) {
+      for (Index b = 0; b < lstm.batch; ++b) {
+        const float mask = lstm.mask[frame(i, b)];
+        if (mask != 0 && mask != 1) throw std::invalid_argument("the mask must hold only 0 and 1.");
+        is_real_[frame(i, b)] = mask == 1;
+        lengths[b] += mask == 1;
+      }
+    }
+    for (Index b = 0; b < lstm.batch; ++b) {
+      if (lengths[b] > 0) sequences.push_back(b);
+    }
+    std::stable_sort(sequences.begin(), sequences.end(), [&](Index a, Index b) { return lengths[a] > lengths[b]; });
+    std::vector<Index> next(lstm.batch);
+    for (Index rows = sequences.size(); rows > 0;) {
+      for (Index row = 0; row < rows; ++row) {
+        const Index b = sequences[row];
+        while (!is_real_[frame(next[b], b)]) ++next[b];
+        frames.push_back(frame(next[b]++, b));
+      }
+      begins_.push_back(frames.size());
+      while (rows > 0 && lengths[sequences[rows - 1]] == steps()) --rows;
+    }
+  }
+
+  Index steps() const { return begins_.size() - 1; }
+  Index begin(Index step) const { return begins_[step]; }
+  Index rows(Index step) const { return 0 <= step && step < steps() ? begins_[step + 1] - begins_[step] : 0; }
+
+  // Where in [T * B] sequence b has its i-th frame, counted in the direction of the recurrence.
+  Index frame(Index i, Index b) const { return (lstm_.step > 0 ? i : lstm_.frames - 1 - i) * lstm_.batch + b; }
+  bool is_real(Index frame) const { return is_real_[frame]; }
+
+  // For each real frame, the state that it starts from: a row of `initial` [B, N] or of `states` [T, B, N].
+  RowList<const float> previous(const float* initial, const float* states) const {
+    RowList<const float> list(initial, lstm_.units, sequences);
+    for (Index step = 1; step < steps(); ++step) {
+      for (Index row = 0; row < rows(step); ++row) list.append(states + frames[begin(step - 1) + row] * lstm_.units);
+    }
+    return list;
+  }
+
+  std::vector<Index> sequences;  // that have a real frame, by row
+  std::vector<Index> frames;     // step after step, as positions in [T * B]
+
+ private:
+  const Lstm& lstm_;
+  std::vector<char> is_real_;
+  std::vector<Index> begins_{0};
+};
+
+// Splits one step by units. Odd steps run backwards, and so begin with the weights that are still in the cache.
+template <typename Task>
+void for_unit_blocks(Team& team, Index units, Index step, double work, const Task& task) {
+  const auto block = [&](Index i) { task(i * kTaskUnits, std::min(kTaskUnits, units - i * kTaskUnits)); };
+  team.run(ceil_div(units, kTaskUnits), work, block, step % 2 != 0);
+}
+
+// With few rows, reading the weights takes longer than multiplying.
+double step_work(Index rows, Index units) { return (rows + 2.0) * units * kGates * units + kCellWork * rows * units; }
+
+void fill_masked_frames(Team& team, const Lstm& lstm, const Schedule& schedule, LstmFrames<float> out, float* last_c) {
+  const Index n = lstm.units, masked = lstm.frames * lstm.batch - schedule.frames.size();
+  team.run(lstm.batch, 50.0 * masked * n, [&](Index b) {
+    const float* c = lstm.c0 + b * n;
+    for (Index i = 0; i < lstm.frames; ++i) {
+      const Index frame = schedule.frame(i, b);
+      if (schedule.is_real(frame)) {
+        c = out.c + frame * n;
+      } else {
+        std::copy_n(c, n, out.c + frame * n);
+        std::fill_n(out.y + frame * n, n, 0.0f);
+        std::fill_n(out.gates + frame * kGates * n, kGates * n, 0.0f);
+      }
+    }
+    std::copy_n(c, n, last_c + b * n);
+  });
+}
+
+}  // namespace
+
+void lstm_forward(const Lstm& lstm, const float* x, LstmFrames<float> out, float* last_c) {
+  const Index n = lstm.units;
+  const Simd& simd = active_simd();
+  const Schedule schedule(lstm);
+  const RowList w(lstm.w, kGates * n, n), inputs(x, kGates * n, schedule.frames);
+  const RowList gates(out.gates, kGates * n, schedule.frames);
+  const RowList y(out.y, n, schedule.frames), c(out.c, n, schedule.frames);
+  const RowList previous_y = schedule.previous(lstm.y0, out.y), previous_c = schedule.previous(lstm.c0, out.c);
+  Team team;
+
+  const auto activate = [&](Index step, Index unit, Index units) {
+    const Index at = schedule.begin(step);
+    simd.lstm_cells({schedule.rows(step), units, n, previous_c.from(at, unit), gates.from(at, unit), c.from(at, unit),
+                     y.from(at, unit)});
+  };
+  if (schedule.steps() == 1) {  // the weights are used once, so a packed copy would not pay
+    const Index rows = schedule.rows(0);
+    multiply(team, rows, previous_y.all(), {w.all(), n, kGates * n}, inputs.all(), gates.all());
+    for_unit_blocks(team, n, 0, kCellWork * rows * n, [&](Index unit, Index units) { activate(0, unit, units); });
+  } else if (schedule.steps() > 1) {
+    const auto pack_gate = [&](Index gate) { return PackedFactor(team, simd, {w.from(0, gate * n), n, n}); };
+    const PackedFactor weights[kGates] = {pack_gate(0), pack_gate(1), pack_gate(2), pack_gate(3)};
+    for (Index step = 0; step < schedule.steps(); ++step) {
+      const Index at = schedule.begin(step), rows = schedule.rows(step);
+      for_unit_blocks(team, n, step, step_work(rows, n), [&](Index unit, Index units) {
+        for (Index gate = 0; gate < kGates; ++gate) {
+          const Index column = gate * n + unit;
+          weights[gate].multiply(rows, previous_y.from(at, 0), unit, units, inputs.from(at, column),
+                                 gates.from(at, column));
+        }
+        activate(step, unit, units);
+      });
+    }
+  }
+  fill_masked_frames(team, lstm, schedule, out, last_c);
+}
+
+void lstm_backward(const Lstm& lstm, LstmFrames<const float> forward, const float* d_y, const float* d_last_c,
+                   LstmGradients d) {
+  const Index n = lstm.units;
+  const Simd& simd = active_simd();
+  const Schedule schedule(lstm);
+  const RowList w(lstm.w, kGates * n, n), gates(forward.gates, kGates * n, schedule.frames);
+  const RowList c(forward.c, n, schedule.frames), d_outputs(d_y, n, schedule.frames);
+  const RowList previous_y = schedule.previous(lstm.y0, forward.y), previous_c = schedule.previous(lstm.c0, forward.c);
+  const RowList d_gates(d.x, kGates * n, schedule.frames);
+  const Factor w_transposed = {w.all(), kGates * n, n, true};
+  Team team;
+
+  // The gradients of the state travel back through d.y0 and d.c0.
+  const RowList d_state_y(d.y0, n, schedule.sequences), d_state_c(d.c0, n, schedule.sequences);
+  std::fill_n(d.y0, lstm.batch * n, 0.0f);
+  std::copy_n(d_last_c, lstm.batch * n, d.c0);
+
+  const auto differentiate = [&](Index step, Index unit, Index units) {
+    const Index at = schedule.begin(step);
+    simd.lstm_cell_gradients({schedule.rows(step), units, n, previous_c.from(at, unit), gates.from(at, unit),
+                              c.from(at, unit), d_outputs.from(at, unit), d_state_y.from(0, unit),
+                              d_state_c.from(0, unit), d_gates.from(at, unit)});
+  };
+  if (schedule.steps() == 1) {
+    const Index rows = schedule.rows(0);
+    for_unit_blocks(team, n, 0, kCellWork * rows * n, [&](Index unit, Index units) { differentiate(0, unit, units); });
+    multiply(team, rows, d_gates.all(), w_transposed, {}, d_state_y.all());
+  } else if (schedule.steps() > 1) {
+    const PackedFactor weights(team, simd, w_transposed);
+    for (Index next = schedule.steps(); next >= 0; --next) {
+      const Index at = schedule.begin(next), rows = schedule.rows(next);
+      for_unit_blocks(team, n, next, step_work(rows, n), [&](Index unit, Index units) {
+        weights.multiply(rows, d_gates.from(at, 0), unit, units, {}, d_state_y.from(0, unit));
+        if (next > 0) differentiate(next - 1, unit, units);
+      });
+    }
+  }
+
+  const Index real_frames = schedule.frames.size();
+  multiply_transposed(team, previous_y.all(), n, {d_gates.all(), real_frames, kGates * n}, d.w, nullptr);
+  for (Index frame = 0; frame < lstm.frames * lstm.batch; ++frame) {
+    if (!schedule.is_real(frame)) std::fill_n(d.x + frame * kGates * n, kGates * n, 0.0f);
+  }
+}
+
+}  // namespace returnn_tf

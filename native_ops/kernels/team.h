@@ -1,0 +1,43 @@
+// The threads that work on one op: the caller's own, and helpers from a pool that all ops share.
+//
+// Teams that exist at the same time split `thread_limit()` evenly, and adapt after every task. The caller never waits
+// for a helper to show up, only for tasks that have begun, so a helper that gets no core costs next to nothing.
+#pragma once
+
+#include <vector>
+
+#include "kernels/rows.h"
+
+namespace returnn_tf {
+
+struct Helper;
+struct Job;
+
+class Team {
+ public:
+  Team();
+  ~Team();
+  Team(const Team&) = delete;
+  Team& operator=(const Team&) = delete;
+
+  // This team's share of the threads, at this moment.
+  static int size();
+
+  // Calls task(0) to task(count - 1). `work` is their cost in multiply-adds: small jobs stay on this thread.
+  // From one call to the next, a thread tends to get the same tasks, and so finds their data in its cache.
+  // `backwards` reverses the order in which each thread takes its tasks.
+  template <typename Task>
+  void run(Index count, double work, const Task& task, bool backwards = false) {
+    const auto call = [](const void* closure, Index index) { (*static_cast<const Task*>(closure))(index); };
+    run_erased(count, work, call, &task, backwards);
+  }
+
+ private:
+  void run_erased(Index count, double work, void (*call)(const void*, Index), const void* closure, bool backwards);
+  void recruit(Job& job);
+  void dismiss_down_to(size_t count);
+
+  std::vector<Helper*> helpers_;
+};
+
+}  // namespace returnn_tf

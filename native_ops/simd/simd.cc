@@ -1,0 +1,126 @@
+// Compiled with SIMD_NAME and SIMD_LANES set. Keep the standard library out of this file: see ALWAYS_INLINE.
+#include "simd/simd.h"
+
+#include "simd/vectors.h"
+
+#define UNROLLED _Pragma("GCC unroll 16")
+
+namespace returnn_tf {
+namespace {
+
+// A tile of the product stays in registers: two vectors for each of its rows.
+constexpr int kPanelWidth = 2 * kLanes;
+#if SIMD_LANES == 16 || defined(__aarch64__)
+constexpr int kTileRows = 8;
+#else
+constexpr int kTileRows = 6;
+#endif
+
+template <int kRows>
+ALWAYS_INLINE void add_outer_product(Floats (&sums)[kRows][2], const float* const (&a)[kRows], Index k,
+                                     const float* panel) {
+  const Floats left = load(panel + k * kPanelWidth), right = load(panel + k * kPanelWidth + kLanes);
+  UNROLLED for (int row = 0; row < kRows; ++row) {
+    const Floats factor = splat(a[row][k]);
+    sums[row][0] += factor * left;
+    sums[row][1] += factor * right;
+  }
+}
+
+template <int kRows>
+ALWAYS_INLINE void multiply_tile(const float* const (&a)[kRows], const float* panel, Index depth, InRows addend,
+                                 OutRows c, Index columns) {
+  // A flat tile has too few sums to hide the latency of an addition, so it splits each into several.
+  constexpr int kParts = kRows == 1 ? 4 : kRows <= 3 ? 2 : 1;
+  UNROLLED for (int row = 0; row < kRows; ++row) {
+    __builtin_prefetch(c[row], 1);
+    if (addend) __builtin_prefetch(addend[row]);
+  }
+  Floats sums[kParts][kRows][2] = {};
+  Index k = 0;
+  for (; k + 4 <= depth; k += 4) {
+    UNROLLED for (int i = 0; i < 4; ++i) add_outer_product(sums[i % kParts], a, k + i, panel);
+  }
+  for (; k < depth; ++k) add_outer_product(sums[0], a, k, panel);
+  UNROLLED for (int row = 0; row < kRows; ++row) {
+    UNROLLED for (int half = 0; half < 2; ++half) {
+      const Index column = half * kLanes;
+      if (column >= columns) continue;
+      Floats sum = sums[0][row][half];
+      UNROLLED for (int part = 1; part < kParts; ++part) sum += sums[part][row][half];
+      if (addend) sum += load(addend[row] + column, columns - column);
+      store(c[row] + column, sum, columns - column);
+    }
+  }
+}
+
+// `rows` rows of a stay in the first cache level, while all panels pass by.
+template <int kRows = kTileRows>
+void multiply_strip(const BlockProduct& p, Index first_row, Index rows) {
+  if constexpr (kRows > 1) {
+    if (rows < kRows) return multiply_strip<kRows - 1>(p, first_row, rows);
+  }
+  const float* a[kRows];
+  UNROLLED for (int row = 0; row < kRows; ++row) a[row] = p.a[first_row + row];
+  for (Index column = 0; column < p.columns; column += kPanelWidth) {
+    multiply_tile(a, p.panels + column * p.depth, p.depth, p.addend.from(first_row, column),
+                  p.c.from(first_row, column), p.columns - column);
+  }
+}
+
+void multiply(const BlockProduct& p) {
+  // Strips of nearly equal height, since a flat one at the end would be slow.
+  for (Index row = 0, strips = ceil_div(p.rows, kTileRows); strips > 0; --strips) {
+    const Index rows = strips > kTileRows ? kTileRows : ceil_div(p.rows - row, strips);
+    multiply_strip(p, row, rows);
+    row += rows;
+  }
+}
+
+void lstm_cells(const Cells& p) {
+  const Index stride = p.gate_stride;
+  for (Index row = 0; row < p.rows; ++row) {
+    for (Index unit = 0; unit < p.units; unit += kLanes) {
+      const Index count = p.units - unit;
+      float* gates = p.gates[row] + unit;
+      const Floats candidate = tanh(load(gates, count));
+      const Floats input = sigmoid(load(gates + stride, count));
+      const Floats forget = sigmoid(load(gates + 2 * stride, count));
+      const Floats output = sigmoid(load(gates + 3 * stride, count));
+      const Floats c = forget * load(p.previous_c[row] + unit, count) + input * candidate;
+      store(gates, candidate, count);
+      store(gates + stride, input, count);
+      store(gates + 2 * stride, forget, count);
+      store(gates + 3 * stride, output, count);
+      store(p.c[row] + unit, c, count);
+      store(p.y[row] + unit, output * tanh(c), count);
+    }
+  }
+}
+
+void lstm_cell_gradients(const CellGradients& p) {
+  const Index stride = p.gate_stride;
+  for (Index row = 0; row < p.rows; ++row) {
+    for (Index unit = 0; unit < p.units; unit += kLanes) {
+      const Index count = p.units - unit;
+      const float* gates = p.gates[row] + unit;
+      const Floats candidate = load(gates, count), input = load(gates + stride, count);
+      const Floats forget = load(gates + 2 * stride, count), output = load(gates + 3 * stride, count);
+      const Floats previous_c = load(p.previous_c[row] + unit, count), tanh_c = tanh(load(p.c[row] + unit, count));
+      const Floats d_y = load(p.d_y[row] + unit, count) + load(p.d_y_from_next_step[row] + unit, count);
+      const Floats d_c = load(p.d_c[row] + unit, count) + d_y * output * (1.0f - tanh_c * tanh_c);
+      float* d_gates = p.d_gates[row] + unit;
+      store(d_gates, d_c * input * (1.0f - candidate * candidate), count);
+      store(d_gates + stride, d_c * candidate * input * (1.0f - input), count);
+      store(d_gates + 2 * stride, d_c * previous_c * forget * (1.0f - forget), count);
+      store(d_gates + 3 * stride, d_y * tanh_c * output * (1.0f - output), count);
+      store(p.d_c[row] + unit, d_c * forget, count);
+    }
+  }
+}
+
+}  // namespace
+
+const Simd SIMD_NAME = {kPanelWidth, multiply, lstm_cells, lstm_cell_gradients};
+
+}  // namespace returnn_tf

@@ -1,0 +1,52 @@
+"""Loads the native ops into TensorFlow."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import tensorflow as tf
+
+from returnn_tf.errors import UserError
+from returnn_tf.log import log
+from returnn_tf.native.build import find_library
+
+
+@dataclass(frozen=True)
+class _Library:
+    ops: Any
+    configure: Callable[[int], None]
+
+
+@functools.cache
+def available() -> bool:
+    """Whether the native ops can be used. Builds them if need be, and says once why if that fails."""
+    try:
+        _load()
+    except UserError as error:
+        log.warning(f"Using TensorFlow's stock ops, which are slower than the native ones. {error}")
+        return False
+    return True
+
+
+def ops() -> Any:
+    """The ops as Python functions, set to the thread count that TensorFlow has by now."""
+    library = _load()
+    library.configure(tf.config.threading.get_intra_op_parallelism_threads())
+    return library.ops
+
+
+@functools.cache
+def _load() -> _Library:
+    try:
+        path = str(find_library())
+        module = tf.load_op_library(path)
+    except (OSError, tf.errors.OpError) as error:
+        raise UserError(f"Cannot load the native ops: {' '.join(str(error).split())}") from None
+    # PyDLL holds the interpreter lock, so no other thread changes the environment while the library reads it.
+    configure = ctypes.PyDLL(path).returnn_tf_configure
+    configure.restype = None
+    return _Library(module, configure)
