@@ -1,0 +1,248 @@
+"""Vocabularies turn text into label indices, and back."""
+
+from __future__ import annotations
+
+import itertools
+import numbers
+import re
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+
+from returnn_tf.datasets.bpe import Merges
+from returnn_tf.datasets.extras import import_extra
+from returnn_tf.datasets.reading import FileName, existing_file, is_pickle, parse_literal, read_dict, read_text
+from returnn_tf.errors import UserError, blame, suggest
+from returnn_tf.options import from_options
+
+Label = str | int | None
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Vocabulary:
+    """Labels that white space separates. `labels` has the name of each index."""
+
+    vocab_file: FileName | None = None
+    unknown_label: Label = "UNK"
+    seq_postfix: list[int] | tuple[int, ...] | int | None = None
+    num_labels: int | None = None
+    bos_label: Label = None
+    eos_label: Label = None
+    pad_label: Label = None
+    labels: list[str] = field(default_factory=list)
+
+    separator: ClassVar[str] = " "
+    unsupported: ClassVar[tuple[str, ...]] = (
+        "special_symbols_via_file",
+        "control_symbols",
+        "user_defined_symbols",
+        "single_whitespace_split",
+    )
+
+    def __post_init__(self) -> None:
+        if self.vocab_file:
+            object.__setattr__(self, "labels", label_names(self.indices, self._source))
+        if not self.labels:
+            raise UserError(f"{self._source} is empty." if self.vocab_file else "A vocabulary needs a vocab_file.")
+        if self.num_labels not in (None, len(self)):
+            raise UserError(f"{self._source} has {len(self)} labels, not {self.num_labels}.", option="num_labels")
+        for option in ("bos_label", "eos_label", "pad_label"):
+            with blame(option=option):
+                self.index(getattr(self, option))
+        for index in self._postfix:
+            with blame(option="seq_postfix"):
+                self.index(index)
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    @cached_property
+    def indices(self) -> dict[str, int]:
+        if self.vocab_file:
+            return read_indices(existing_file(self.vocab_file))
+        return {label: index for index, label in enumerate(self.labels)}
+
+    @cached_property
+    def _source(self) -> str:
+        return str(existing_file(self.vocab_file)) if self.vocab_file else "The vocabulary"
+
+    @cached_property
+    def _postfix(self) -> list[int]:
+        return [self.seq_postfix] if isinstance(self.seq_postfix, int) else list(self.seq_postfix or ())
+
+    def index(self, label: Label) -> int | None:
+        """The index of a label that is given by name or by index."""
+        if label is None or (isinstance(label, int) and 0 <= label < len(self)):
+            return label
+        if label not in self.indices:
+            raise UserError(f"{self._source} has {len(self)} labels, and {label!r} is not among them.")
+        return self.indices[str(label)]
+
+    def split(self, text: str) -> Iterable[str]:
+        return text.split()
+
+    def encode(self, text: str) -> list[int]:
+        symbols, indices = list(self.split(text)), self.indices
+        try:
+            return [indices[symbol] for symbol in symbols] + self._postfix
+        except KeyError as missing:
+            unknown = self._unknown_index(missing.args[0])
+            return [indices.get(symbol, unknown) for symbol in symbols] + self._postfix
+
+    def _unknown_index(self, symbol: str) -> int:
+        if self.unknown_label is None:
+            raise UserError(f"{self._source} has no label {symbol!r}. Add it, or set unknown_label to stand for it.")
+        if isinstance(self.unknown_label, str) and self.unknown_label not in self.indices:
+            raise UserError(f"{self._source} has neither {symbol!r} nor the unknown_label {self.unknown_label!r}.")
+        return self.index(self.unknown_label) or 0
+
+    def encode_all(self, texts: list[str], where: Callable[[int], str]) -> list[np.ndarray]:
+        """An array for each text. `where` names the place of the n-th text, for errors."""
+        rows: list[list[int]] = []
+        try:
+            for text in texts:
+                rows.append(self.encode(text))
+        except UserError as error:
+            raise UserError(f"{where(len(rows))}: {error.message}") from None
+        return [np.array(row, np.int32) for row in rows]
+
+    def decode(self, ids: Iterable[int]) -> str:
+        return self._joint.join(self.labels[index] for index in ids)
+
+    @cached_property
+    def _joint(self) -> str:
+        return "" if all(len(label) == 1 for label in self.labels) else self.separator
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class CharacterTargets(Vocabulary):
+    """Every character is a label, spaces too."""
+
+    unknown_label: Label = "@"
+    separator: ClassVar[str] = ""
+
+    def split(self, text: str) -> Iterable[str]:
+        return text
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Utf8ByteTargets(Vocabulary):
+    """Every byte is a label."""
+
+    labels: list[str] = field(init=False, default_factory=lambda: [chr(byte) for byte in range(256)])
+    vocab_file: None = None
+
+    def encode(self, text: str) -> list[int]:
+        return [*text.encode(), *self._postfix]
+
+    def decode(self, ids: Iterable[int]) -> str:
+        return bytes(map(int, ids)).decode(errors="replace")
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class BytePairEncoding(Vocabulary):
+    """Subwords by the codes of subword-nmt. All pieces of a word but the last end in @@."""
+
+    bpe_file: FileName
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        with blame(option="bpe_file"):
+            existing_file(self.bpe_file)
+
+    @cached_property
+    def _merges(self) -> Merges:
+        return Merges(existing_file(self.bpe_file), self.indices)
+
+    def split(self, text: str) -> Iterable[str]:
+        return self._merges.split(text)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class SentencePieces(Vocabulary):
+    """Subwords by a model of the sentencepiece package."""
+
+    model_file: FileName
+    add_bos: bool = False
+    add_eos: bool = False
+    reverse: bool = False
+    enable_sampling: bool = False
+    nbest_size: int = -1
+    alpha: float = 0.1
+    labels: list[str] = field(init=False, default_factory=list)
+    vocab_file: None = None
+
+    def __post_init__(self) -> None:
+        self.labels.extend(self._processor.id_to_piece(list(range(len(self._processor)))))
+        super().__post_init__()
+
+    @cached_property
+    def _processor(self) -> Any:
+        path = existing_file(self.model_file)
+        package = import_extra("sentencepiece", extra="sentencepiece")
+        names = ("add_bos", "add_eos", "reverse", "enable_sampling", "nbest_size", "alpha")
+        try:
+            return package.SentencePieceProcessor(model_file=str(path), **{name: getattr(self, name) for name in names})
+        except (OSError, RuntimeError):
+            raise UserError(f"{path} is not a SentencePiece model.", option="model_file") from None
+
+    def encode(self, text: str) -> list[int]:
+        return self._processor.encode(text) + self._postfix
+
+
+_CLASSES = {
+    cls.__name__: cls for cls in (Vocabulary, CharacterTargets, Utf8ByteTargets, BytePairEncoding, SentencePieces)
+}
+_REFUSED = ("SamplingBytePairEncoding", "HuggingFaceTokenizer")
+
+
+def open_vocabulary(options: Mapping[str, Any] | Vocabulary) -> Vocabulary:
+    if isinstance(options, Vocabulary):
+        return options
+    given = dict(options)
+    name = str(given.pop("class", "BytePairEncoding" if "bpe_file" in given else "Vocabulary"))
+    if name in _REFUSED:
+        raise UserError(f"RETURNN has the vocabulary {name}, but it is not supported here.", option="class")
+    if name not in _CLASSES:
+        raise UserError(f"There is no vocabulary class {name!r}. {suggest(name, _CLASSES)}", option="class")
+    return from_options(_CLASSES[name], given)
+
+
+def read_indices(path: Path) -> dict[str, int]:
+    """The index of each label, from a dict or from a label per line."""
+    if is_pickle(path):
+        return checked_indices(read_dict(path), path)
+    text = read_text(path)
+    if looks_like_a_dict(text):
+        return checked_indices(parse_literal(text, path), path)
+    indices: dict[str, int] = {}
+    for number, line in enumerate(text.split("\n"), 1):
+        label = line.strip(" \t") or line  # a space alone is a label of character vocabularies
+        if label and indices.setdefault(label, count := len(indices)) != count:
+            raise UserError(f"{path}:{number}: the label {label!r} is listed twice.")
+    return indices
+
+
+def looks_like_a_dict(text: str) -> bool:
+    return re.match(r"""\s*\{\s*([ub]?['"]|#|\}\s*$)""", text) is not None
+
+
+def checked_indices(table: Any, source: object) -> dict[str, int]:
+    if not isinstance(table, dict):
+        raise UserError(f"{source} must hold a dict from label to index.")
+    for label, index in table.items():
+        if not isinstance(label, (str, bytes)) or not isinstance(index, numbers.Integral) or int(index) < 0:
+            raise UserError(f"{source} must map labels to indices from 0, but maps {label!r} to {index!r:.60}.")
+    return {label.decode() if isinstance(label, bytes) else str(label): int(index) for label, index in table.items()}
+
+
+def label_names(indices: Mapping[str, int], source: object) -> list[str]:
+    """Where labels share an index, its name is the last in sorted order."""
+    names = {indices[label]: label for label in sorted(indices)}
+    if (gap := next(index for index in itertools.count() if index not in names)) < len(names):
+        raise UserError(f"{source} has no label with the index {gap}. Indices must run from 0 without gaps.")
+    return [names[index] for index in range(len(names))]
