@@ -3,6 +3,7 @@
 from returnn_tf.datasets.base import Dataset
 from returnn_tf.datasets.batching import Batching
 from returnn_tf.datasets.checks import check_batch, check_streams
+from returnn_tf.datasets.custom import MapDatasetBase
 from returnn_tf.datasets.feeding import batches
 from returnn_tf.datasets.hdf_writer import HdfWriter
 from returnn_tf.datasets.registry import open_dataset
@@ -14,6 +15,7 @@ __all__ = [
     "Batching",
     "Dataset",
     "HdfWriter",
+    "MapDatasetBase",
     "Sequence",
     "Stream",
     "Vocabulary",

@@ -14,9 +14,9 @@ import numpy as np
 
 from returnn_tf.datasets.batching import Chunking, PerKey
 from returnn_tf.datasets.ordering import Ordering, full_epoch, random_state, shortest_with_mean, sub_epoch
-from returnn_tf.datasets.reading import FileName, existing_file, read_dict, read_entries
+from returnn_tf.datasets.reading import FileName, existing_file, read_dict, read_strings
 from returnn_tf.datasets.streams import Columns, Sequence, Stream
-from returnn_tf.datasets.strings import BLOCK, TagIndex
+from returnn_tf.datasets.strings import TagIndex, in_blocks
 from returnn_tf.errors import UserError, blame
 from returnn_tf.options import check_options
 
@@ -24,6 +24,18 @@ Shard = tuple[int, int]
 """(rank, number of ranks)"""
 
 WHOLE: Shard = (0, 1)
+# Option -> a value that, like None, changes nothing.
+_ORDER_OPTIONS: dict[str, Any] = {
+    "seq_ordering": "default",
+    "fixed_random_seed": None,
+    "random_seed_offset": 0,
+    "partition_epoch": 1,
+    "repeat_epoch": 1,
+    "seq_list_filter_file": "",
+    "unique_seq_tags": False,
+    "seq_order_seq_lens_file": "",
+    "epoch_wise_filter": {},
+}
 _BYTES_PER_READ, _FEWEST_PER_READ, _MOST_PER_READ = 2**23, 16, 1024
 
 
@@ -45,6 +57,7 @@ class Dataset(ABC):
     min_chunk_size: PerKey | None = None
 
     unsupported: ClassVar[tuple[str, ...]] = ()
+    without_effect: ClassVar[tuple[str, ...]] = ()
     filter_options: ClassVar[dict[str, Any]] = {"max_mean_len": float | None, "use_new_filter": bool}
 
     def __post_init__(self) -> None:
@@ -81,11 +94,10 @@ class Dataset(ABC):
 
     def sort_lengths(self, indices: np.ndarray) -> np.ndarray:
         """What "length" means to `seq_ordering`."""
-        key = self.input_key
+        key = self.input_key if self.input_key in self.streams else min(self.streams)
         if (known := self.lengths(indices, key)) is not None:
             return known
-        parts = np.split(indices, range(_FEWEST_PER_READ * 4, len(indices), _FEWEST_PER_READ * 4))
-        arrays = (array for part in parts for array in self.read(part, [key], 1)[key])
+        arrays = (array for part in in_blocks(indices, 64) for array in self.read(part, [key], 1)[key])
         return np.fromiter((len(array) if array.ndim else 1 for array in arrays), np.int64)
 
     def candidates(self, epoch: int) -> np.ndarray:
@@ -94,7 +106,7 @@ class Dataset(ABC):
 
     @property
     def input_key(self) -> str:
-        """The stream that is not a target."""
+        """The stream that is not a target. A dataset may lack it."""
         return "data" if "data" in self.streams else min(self.streams)
 
     @property
@@ -146,6 +158,15 @@ class Dataset(ABC):
     def seed(self, epoch: int) -> int:
         return epoch + (self.random_seed_offset or 0) if self.fixed_random_seed is None else self.fixed_random_seed
 
+    def draws(self, epoch: int, *where: int) -> np.random.RandomState:
+        """Random numbers for the data itself. They do not depend on what else was read before."""
+        return random_state(self.seed(epoch), *where)
+
+    def order_options(self) -> dict[str, Any]:
+        """The options that are set, of those that choose and order sequences."""
+        values = {option: getattr(self, option) for option in _ORDER_OPTIONS}
+        return {option: value for option, value in values.items() if value not in (None, _ORDER_OPTIONS[option])}
+
     def filtered(self, order: np.ndarray, options: dict[str, Any]) -> np.ndarray:
         """Applies one entry of `epoch_wise_filter`."""
         if not options.get("max_mean_len"):
@@ -156,15 +177,8 @@ class Dataset(ABC):
         """The index of the sequence with each tag."""
         return self._tag_index.find(tags)
 
-    def listed_in(self, name: FileName) -> np.ndarray:
-        """A mask of the sequences whose tags are the lines of a file."""
-        path = existing_file(name)
-        listed = set(read_entries(path))
-        mask = self._map_tags(listed.__contains__, np.arange(len(self)), bool)
-        if len(mask) and not mask.any():
-            example = self.tags(np.arange(1))[0]
-            raise UserError(f"No line of {path} is a tag of the dataset {self.name}, such as {example!r}.")
-        return mask
+    def no_tag_is_listed(self, path: object, example: str) -> UserError:
+        return UserError(f"No line of {path} is a tag of the dataset {self.name}, such as {example!r}.")
 
     @cached_property
     def _tag_index(self) -> TagIndex:
@@ -172,8 +186,12 @@ class Dataset(ABC):
 
     @cached_property
     def _listed(self) -> np.ndarray:
-        assert self.seq_list_filter_file
-        return self.listed_in(self.seq_list_filter_file)
+        """A mask of the sequences that `seq_list_filter_file` names."""
+        path = existing_file(self.seq_list_filter_file or "")
+        mask = self._map_tags(set(read_strings(path)).__contains__, np.arange(len(self)), bool)
+        if len(mask) and not mask.any():
+            raise self.no_tag_is_listed(path, self.tags(np.arange(1))[0])
+        return mask
 
     def _filters(self, epoch: int) -> list[dict[str, Any]]:
         active = []
@@ -193,7 +211,7 @@ class Dataset(ABC):
         known = self._known_lengths
         missing = np.zeros(len(known), bool)
         missing[indices] = True
-        for block in _in_blocks(np.flatnonzero(missing & (known < 0))):
+        for block in in_blocks(np.flatnonzero(missing & (known < 0))):
             known[block] = self.sort_lengths(block)
         return known[indices]
 
@@ -206,12 +224,8 @@ class Dataset(ABC):
         return self._map_tags(lambda tag: listed_length(table, tag, path), np.arange(len(self)), np.int32)
 
     def _map_tags(self, function: Callable[[str], Any], indices: np.ndarray, dtype: Any) -> np.ndarray:
-        tags = itertools.chain.from_iterable(map(self.tags, _in_blocks(indices)))
+        tags = itertools.chain.from_iterable(map(self.tags, in_blocks(indices)))
         return np.fromiter(map(function, tags), dtype, len(indices))
-
-
-def _in_blocks(indices: np.ndarray) -> Iterator[np.ndarray]:
-    return (indices[start : start + BLOCK] for start in range(0, len(indices), BLOCK))
 
 
 def listed_length(table: dict[Any, Any], tag: str, path: object, key: str = "data") -> int:

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from returnn_tf.datasets.base import Dataset
-from returnn_tf.datasets.streams import Batch, Stream, numpy_dtype
+from returnn_tf.datasets.streams import Batch, Stream, can_convert
 from returnn_tf.errors import Place, UserError, suggest
 
 
@@ -39,8 +39,7 @@ def _fits(found: Stream, wanted: Stream) -> bool:
         return False
     if any(None not in sizes and sizes[0] != sizes[1] for sizes in zip(shape, wanted.shape, strict=True)):
         return False
-    kinds = numpy_dtype(found.dtype).kind + numpy_dtype(wanted.dtype).kind
-    if kinds.count("O") == 1 or kinds in ("fi", "fu", "fb"):
+    if not can_convert(found.dtype, wanted.dtype):
         return False
     return not (found.sparse and wanted.sparse and found.dim and wanted.dim and found.dim > wanted.dim)
 

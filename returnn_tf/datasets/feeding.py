@@ -13,7 +13,7 @@ from returnn_tf.datasets.batching import Batching
 from returnn_tf.datasets.checks import find_stream
 from returnn_tf.datasets.grouping import Piece, cuts_frames, group
 from returnn_tf.datasets.streams import Batch, Sequence, Stream, numpy_dtype
-from returnn_tf.datasets.strings import index_blocks
+from returnn_tf.datasets.strings import in_blocks
 from returnn_tf.errors import UserError
 from returnn_tf.log import log
 
@@ -62,8 +62,7 @@ def _batches(
 
 def _knows_lengths(dataset: Dataset, streams: dict[str, Stream]) -> bool:
     return dataset.random_access and all(
-        stream.time_axis is None
-        or (stream.time_axis == 0 and dataset.lengths(np.arange(len(dataset))[:1], key) is not None)
+        stream.time_axis is None or (stream.time_axis == 0 and dataset.lengths(np.arange(0), key) is not None)
         for key, stream in streams.items()
     )
 
@@ -80,7 +79,7 @@ def _read_pieces(dataset: Dataset, epoch: int, streams: dict[str, Stream], shard
 
 def _unread_pieces(dataset: Dataset, epoch: int, streams: dict[str, Stream], shard: Shard) -> Iterator[Piece]:
     order = dataset.order(epoch, shard)
-    for positions in index_blocks(len(order)):
+    for positions in in_blocks(np.arange(len(order)), 1024):
         indices = order[positions]
         lengths = np.ones((len(indices), len(streams)), int)
         for column, (key, stream) in enumerate(streams.items()):
@@ -112,8 +111,8 @@ def _pad(arrays: list[np.ndarray], stream: Stream) -> tuple[np.ndarray, dict[int
     """Raises ValueError if an array does not have the stream's shape."""
     dtype, dynamic = numpy_dtype(stream.dtype), stream.dynamic_axes
     if not dynamic:
-        arrays = [array[0] if array.shape == (1, *stream.shape) else array for array in arrays]
-    shapes = np.array([np.shape(array) for array in arrays], np.int32).reshape(len(arrays), len(stream.shape))
+        arrays = [array[0, ...] if array.shape == (1, *stream.shape) else array for array in arrays]
+    shapes = np.array([array.shape for array in arrays], np.int32).reshape(len(arrays), len(stream.shape))
     if any(size is not None and (shapes[:, axis] != size).any() for axis, size in enumerate(stream.shape)):
         raise ValueError
     padded = np.full((len(arrays), *shapes.max(axis=0)), "" if stream.dtype == "string" else 0, dtype)
@@ -121,7 +120,7 @@ def _pad(arrays: list[np.ndarray], stream: Stream) -> tuple[np.ndarray, dict[int
         padded[np.arange(padded.shape[1]) < shapes[:, :1]] = np.concatenate(arrays)
     else:
         for row, array in enumerate(arrays):
-            padded[(slice(row, row + 1), *map(slice, np.shape(array)))] = array
+            padded[(slice(row, row + 1), *map(slice, array.shape))] = array
     return padded, {axis: shapes[:, axis].copy() for axis in dynamic}
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 import os
 from collections.abc import Callable, Collection, Iterator
@@ -10,7 +9,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import h5py
 import numpy as np
@@ -166,7 +164,7 @@ class HDFDataset(Dataset):
         streams = first.streams()
         for other in others:
             theirs = other.streams()
-            if _types(theirs) != _types(streams):
+            if theirs.keys() != streams.keys() or not all(theirs[key].is_like(streams[key]) for key in streams):
                 found = f"{other.path} holds {_describe(theirs)}, but {first.path} holds {_describe(streams)}"
                 raise UserError(f"{found}. All files must hold the same streams.", option="files")
         return streams
@@ -185,10 +183,6 @@ class HDFDataset(Dataset):
             return self._segments.gather(indices, lambda file, rows: self._files[file].read(rows, key))
 
         return {key: column(key) for key in keys}
-
-
-def _types(streams: dict[str, Stream]) -> dict[str, Any]:
-    return {key: dataclasses.replace(stream, dtype="") for key, stream in streams.items()}
 
 
 def _describe(streams: dict[str, Stream]) -> str:

@@ -53,10 +53,12 @@ class HdfWriter:
     def __exit__(self, *failure: Any) -> None:
         self._stack.__exit__(*failure)
 
-    def add(self, tag: str, array: np.ndarray, extra: Mapping[str, np.ndarray] | None = None) -> None:
-        frames, sizes = self._as_frames(np.asarray(array))
+    def add(self, tag: str, array: np.ndarray | None, extra: Mapping[str, np.ndarray] | None = None) -> None:
+        """Without an array, the file gets only the extra streams."""
+        frames, sizes = (None, None) if array is None else self._as_frames(np.asarray(array))
         extra = {**(extra or {}), **({} if sizes is None else {"sizes": sizes})}
-        row = {"inputs": frames, **{f"targets/data/{key}": np.atleast_1d(extra[key]) for key in sorted(extra)}}
+        row = {} if frames is None else {"inputs": frames}
+        row |= {f"targets/data/{key}": self._extra_frames(key, extra[key]) for key in sorted(extra)}
         if not self._buffers:
             self._buffers = {entry: [] for entry in row}
             self._frame_shapes = {entry: value.shape[1:] for entry, value in row.items()}
@@ -69,6 +71,10 @@ class HdfWriter:
             self._buffered_bytes += value.nbytes
         if self._buffered_bytes > _BUFFER_BYTES or len(self._tags) >= _BUFFER_SEQUENCES:
             self._flush()
+
+    def _extra_frames(self, key: str, array: np.ndarray) -> np.ndarray:
+        stream = self._extra_streams.get(key)
+        return np.asarray(array)[None] if stream and not stream.dynamic_axes else np.atleast_1d(array)
 
     def _as_frames(self, array: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
         """The array with one leading axis, and the sizes of the axes that were flattened into that."""
@@ -89,7 +95,8 @@ class HdfWriter:
         return frames, np.array(sizes, np.int32) if len(sizes) > 1 else None
 
     def _flush(self, last: bool = False) -> None:
-        lengths = np.zeros((len(self._tags), max(len(self._buffers), 2)), np.int32)
+        spare_column = not self._fixed_width_tags and not any(entry != "inputs" for entry in self._buffers)
+        lengths = np.zeros((len(self._tags), max(len(self._buffers), 1) + spare_column), np.int32)
         for column, (entry, arrays) in enumerate(self._buffers.items()):
             if arrays:
                 lengths[:, column] = [len(array) for array in arrays]
@@ -119,9 +126,9 @@ class HdfWriter:
             return
         self._flush(last=True)
         file, dim = self._file, self._dim or 1
-        if "inputs" not in file:
+        if not self._buffers:
             file.create_dataset("inputs", shape=(0, dim), dtype="float32")
-        counts = {"numSeqs": len(file["seqTags"]), "numTimesteps": len(file["inputs"])}
+        counts = {"numSeqs": len(file["seqTags"]), "numTimesteps": len(file.get("inputs", ()))}
         file.attrs.update(inputPattSize=dim, numLabels=dim, numDims=1, **counts)
         file["labels"] = _names(self._labels or [])
         for key, array in file.get("targets/data", {}).items():

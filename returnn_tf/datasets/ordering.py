@@ -28,6 +28,8 @@ _KINDS = {
 
 def random_state(*seeds: int) -> np.random.RandomState:
     """Takes any integers. A RandomState draws the same numbers in every version of NumPy."""
+    if len(seeds) == 1 and 0 <= seeds[0] < 2**32:
+        return np.random.RandomState(seeds[0])  # which gives RETURNN's orders
     return np.random.RandomState([word for seed in seeds for word in divmod(int(seed) % 2**64, 2**32)])
 
 
@@ -42,6 +44,8 @@ class Ordering:
     @staticmethod
     def parse(text: str) -> Ordering:
         kind = text.split(":")[0]
+        if kind in ("random_dataset", "interleave", "in-order"):
+            raise UserError(f"RETURNN has the ordering {kind}, but it is not supported here.", option="seq_ordering")
         if kind not in _KINDS:
             raise UserError(f"There is no ordering {kind!r}. {suggest(kind, _KINDS)}", option="seq_ordering")
         pattern, form = _KINDS[kind]
@@ -90,9 +94,9 @@ def sub_epoch(order: np.ndarray, epoch: int, partition_epoch: int) -> np.ndarray
 
 
 def shortest_with_mean(lengths: np.ndarray, max_mean: float) -> np.ndarray:
-    """A mask of as many of the shortest as keep their mean length within the limit, and at least one."""
+    """A mask of the shortest: as many as it takes for their mean length to reach the limit."""
     by_length = np.argsort(lengths, kind="stable")
     means = np.cumsum(lengths[by_length]) / np.arange(1, len(lengths) + 1)
     mask = np.zeros(len(lengths), bool)
-    mask[by_length[: max(int((means <= max_mean).sum()), 1)]] = True
+    mask[by_length[: int((means < max_mean).sum()) + 1]] = True
     return mask

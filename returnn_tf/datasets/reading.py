@@ -189,3 +189,14 @@ def read_dict(path: Path) -> dict[Any, Any]:
     if not isinstance(value, dict):
         raise UserError(f"{path} must hold a dict, but holds a {type(value).__name__}.")
     return value
+
+
+def checked_strings(value: Any, source: object) -> list[str]:
+    if not isinstance(value, (list, tuple)) or not all(isinstance(item, str) for item in value):
+        raise UserError(f"{source} must hold a list of tags.")
+    return list(value)
+
+
+def read_strings(path: Path) -> Iterable[str]:
+    """A pickled list, or else the lines that are not blank."""
+    return checked_strings(read_value(path), path) if is_pickle(path) else read_entries(path)

@@ -3,26 +3,41 @@
 from __future__ import annotations
 
 import importlib
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from returnn_tf.config import Config
 from returnn_tf.datasets.base import Dataset
+from returnn_tf.datasets.custom import MapDatasetBase
 from returnn_tf.errors import Place, UserError, blame, suggest, user_code
 from returnn_tf.options import from_options
 
-DatasetSpec = dict[str, Any] | str | Dataset | Callable[[], Any]
-
 # Class -> its module, which is imported when a config names the class.
 CLASSES = {
+    "AnythingDataset": "generated",
+    "CombinedDataset": "combined",
+    "ConcatDataset": "combined",
+    "ConcatSeqsDataset": "combined",
+    "CopyTaskDataset": "generated",
+    "DistributeFilesDataset": "distribute",
+    "DummyDataset": "generated",
     "HDFDataset": "hdf",
+    "LibriSpeechCorpus": "librispeech",
+    "LmDataset": "lm",
+    "MapDatasetWrapper": "custom",
+    "MetaDataset": "meta",
+    "MultiProcDataset": "wrappers",
+    "OggZipDataset": "oggzip",
+    "PostprocessingDataset": "wrappers",
     "StaticDataset": "static",
+    "Task12AXDataset": "generated",
+    "TaskNumberBaseConvertDataset": "generated",
     "TranslationDataset": "translation",
 }
 _REFUSED = dict.fromkeys(
     """BlissDataset ChunkShuffleDataset ClusteringDataset ConfusionNetworkDataset DatasetWithTimeContext
     DummyDatasetMultipleDataKeys DummyDatasetMultipleSequenceLength DummyGenericDataset Enwik8Corpus ExternSprintDataset
-    HuggingFaceDataset MapDatasetWrapper MegatronDataset MultiEpochDataset NemoSpeechDataset NextGenHDFDataset
+    HuggingFaceDataset MegatronDataset MultiEpochDataset NemoSpeechDataset NextGenHDFDataset
     NltkTimitDataset NumpyDumpDataset RawWavDataset SiameseHDFDataset SingleStreamPipeDataset SprintCacheDataset
     StereoDataset StereoHdfDataset TaskEpisodicCopyDataset TaskVariableAssignmentDataset TaskXmlModelingDataset
     TextDictDataset TimitDataset TranslationFactorsDataset VariableDataset""".split()  # noqa: SIM905
@@ -54,15 +69,19 @@ def make_dataset(spec: Any, name: str) -> Dataset:
             spec = spec()
     if isinstance(spec, Dataset):
         return spec
+    if isinstance(spec, MapDatasetBase):
+        spec = {"class": "MapDatasetWrapper", "map_dataset": spec}
     if isinstance(spec, str):
         spec = _from_text(spec.strip())
     if not isinstance(spec, Mapping) or "class" not in spec:
         found = "has no key 'class'" if isinstance(spec, Mapping) else f"is {spec!r:.60}"
         raise UserError(f'A dataset is a dict such as {{"class": "HDFDataset", "files": [...]}}, but {name} {found}.')
-    options = {"name": name, **{key: value for key, value in spec.items() if key not in _WITHOUT_EFFECT}}
+    cls = _find_class(spec["class"])
+    dropped = ("class", *_WITHOUT_EFFECT, *cls.without_effect)
+    options = {"name": name, **{key: value for key, value in spec.items() if key not in dropped}}
     for key, off in _TURNED_OFF.items():
         _require_off(key, options.pop(key, None), off)
-    return from_options(_find_class(options.pop("class")), options)
+    return from_options(cls, options)
 
 
 def _from_text(text: str) -> Any:
@@ -78,8 +97,6 @@ def _require_off(key: str, value: Any, off: int) -> None:
 
 
 def _find_class(name: Any) -> type[Dataset]:
-    if isinstance(name, type) and issubclass(name, Dataset):
-        return name
     if str(name) in _REFUSED:
         mend = "Write the data to an HDF file with RETURNN's hdf_dump.py, and read that with HDFDataset."
         raise UserError(f"RETURNN has the dataset {name}, but it is not supported here. {mend}", option="class")

@@ -50,6 +50,33 @@ class Stream:
         shape = ", ".join("time" if size is None else str(size) for size in self.shape)
         return f"{self.dtype} [{shape}]" + (f" with {self.dim} classes" if self.sparse and self.dim else "")
 
+    def is_like(self, other: Stream) -> bool:
+        """Whether both can be one stream, as they differ at most in precision."""
+        same_kind = (self.dtype == "string") == (other.dtype == "string")
+        return same_kind and (self.dim, self.sparse, self.shape) == (other.dim, other.sparse, other.shape)
+
+    def blank(self, *, length: int) -> np.ndarray:
+        """A sequence of zeros, or of empty strings."""
+        shape = [length if size is None else size for size in self.shape]
+        return np.full(shape, "" if self.dtype == "string" else 0, numpy_dtype(self.dtype))
+
+    def conformed(self, value: Any, description: str) -> np.ndarray:
+        """An array from the user's code, with this stream's dtype."""
+        if value is None:
+            raise UserError(f"{description} is missing.")
+        array = np.asarray(value)
+        sizes = zip(self.shape, array.shape, strict=False)
+        fits = array.ndim == len(self.shape) and all(wanted in (None, size) for wanted, size in sizes)
+        if not fits or (array.size and not can_convert(dtype_name(array.dtype), self.dtype)):
+            raise UserError(f"{description} is {dtype_name(array.dtype)} {[*array.shape]}, but must be {self}.")
+        return array.astype(numpy_dtype(self.dtype), copy=False)
+
+    @staticmethod
+    def of_array(array: np.ndarray) -> Stream:
+        """The type of sequences like this one, whose first axis is time."""
+        sparse, shape = array.ndim <= 1 and array.dtype.kind in "iu", (None, *array.shape[1:])[: array.ndim]
+        return Stream(array.shape[-1] if array.ndim > 1 else None, sparse, shape, dtype_name(array.dtype))
+
     @staticmethod
     def of_labels(vocab: Vocabulary, dtype: str = "int32") -> Stream:
         return Stream(len(vocab), True, (None,), dtype, vocab)
@@ -62,7 +89,7 @@ class Stream:
         classes = options["sparse_dim"].dimension if options.get("sparse_dim") else len(vocab) if vocab else None
         sparse, dim = options.get("sparse", classes is not None), options.get("dim", classes)
         if (dims := options.get("dims", options.get("dim_tags"))) is not None:
-            shape = tuple(axis.dimension for axis in dims if not axis.is_batch_dim())
+            shape = tuple(axis.dimension for axis in dims if not axis.is_batch)
         elif "shape" in options:
             shape = tuple(options["shape"])
         elif dim is None:
@@ -80,6 +107,12 @@ def dtype_name(dtype: np.dtype) -> str:
 
 def numpy_dtype(name: str) -> np.dtype:
     return np.dtype(object if name == "string" else name)
+
+
+def can_convert(source: str, target: str) -> bool:
+    """Strings stay strings, and floats stay floats."""
+    kinds = numpy_dtype(source).kind + numpy_dtype(target).kind
+    return kinds.count("O") != 1 and kinds not in ("fi", "fu", "fb")
 
 
 @dataclass(slots=True)

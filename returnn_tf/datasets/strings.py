@@ -17,8 +17,8 @@ MAX_BYTES_IN_MEMORY = 2**24
 BLOCK = 2**14
 
 
-def index_blocks(count: int) -> Iterator[np.ndarray]:
-    return (np.arange(start, min(start + BLOCK, count)) for start in range(0, count, BLOCK))
+def in_blocks(indices: np.ndarray, size: int = BLOCK) -> Iterator[np.ndarray]:
+    return (indices[start : start + size] for start in range(0, len(indices), size))
 
 
 class StringTable:
@@ -66,7 +66,7 @@ class TagIndex:
     def __init__(self, count: int, tags: Callable[[np.ndarray], list[str]], owner: str) -> None:
         self._owner = owner
         self._hashes = np.empty(count, np.int64)
-        for block in index_blocks(count):
+        for block in in_blocks(np.arange(count)):
             self._hashes[block] = _hashes(tags(block))
         self._indices = np.argsort(self._hashes)
         self._hashes.sort()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import numbers
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -36,6 +36,7 @@ class Vocabulary:
     labels: list[str] = field(default_factory=list)
 
     separator: ClassVar[str] = " "
+    unknown_mend: ClassVar[str] = "set unknown_label to stand for it"
     unsupported: ClassVar[tuple[str, ...]] = (
         "special_symbols_via_file",
         "control_symbols",
@@ -82,11 +83,11 @@ class Vocabulary:
             raise UserError(f"{self._source} has {len(self)} labels, and {label!r} is not among them.")
         return self.indices[str(label)]
 
-    def split(self, text: str) -> Iterable[str]:
+    def split(self, text: str) -> Collection[str]:
         return text.split()
 
     def encode(self, text: str) -> list[int]:
-        symbols, indices = list(self.split(text)), self.indices
+        symbols, indices = self.split(text), self.indices
         try:
             return [indices[symbol] for symbol in symbols] + self._postfix
         except KeyError as missing:
@@ -95,12 +96,12 @@ class Vocabulary:
 
     def _unknown_index(self, symbol: str) -> int:
         if self.unknown_label is None:
-            raise UserError(f"{self._source} has no label {symbol!r}. Add it, or set unknown_label to stand for it.")
+            raise UserError(f"{self._source} has no label {symbol!r}. Add it, or {self.unknown_mend}.")
         if isinstance(self.unknown_label, str) and self.unknown_label not in self.indices:
             raise UserError(f"{self._source} has neither {symbol!r} nor the unknown_label {self.unknown_label!r}.")
         return self.index(self.unknown_label) or 0
 
-    def encode_all(self, texts: list[str], where: Callable[[int], str]) -> list[np.ndarray]:
+    def encode_all(self, texts: list[str], where: Callable[[int], str], dtype: str = "int32") -> list[np.ndarray]:
         """An array for each text. `where` names the place of the n-th text, for errors."""
         rows: list[list[int]] = []
         try:
@@ -108,7 +109,8 @@ class Vocabulary:
                 rows.append(self.encode(text))
         except UserError as error:
             raise UserError(f"{where(len(rows))}: {error.message}") from None
-        return [np.array(row, np.int32) for row in rows]
+        joined = np.fromiter(itertools.chain.from_iterable(rows), dtype)
+        return [joined[start:end] for start, end in itertools.pairwise(itertools.accumulate(map(len, rows), initial=0))]
 
     def decode(self, ids: Iterable[int]) -> str:
         return self._joint.join(self.labels[index] for index in ids)
@@ -125,7 +127,7 @@ class CharacterTargets(Vocabulary):
     unknown_label: Label = "@"
     separator: ClassVar[str] = ""
 
-    def split(self, text: str) -> Iterable[str]:
+    def split(self, text: str) -> Collection[str]:
         return text
 
 
@@ -158,8 +160,8 @@ class BytePairEncoding(Vocabulary):
     def _merges(self) -> Merges:
         return Merges(existing_file(self.bpe_file), self.indices)
 
-    def split(self, text: str) -> Iterable[str]:
-        return self._merges.split(text)
+    def split(self, text: str) -> Collection[str]:
+        return list(self._merges.split(text))
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -220,9 +222,13 @@ def read_indices(path: Path) -> dict[str, int]:
     if looks_like_a_dict(text):
         return checked_indices(parse_literal(text, path), path)
     indices: dict[str, int] = {}
-    for number, line in enumerate(text.split("\n"), 1):
+    for number, line in enumerate(text.rstrip("\n").split("\n") if text.strip() else (), 1):
         label = line.strip(" \t") or line  # a space alone is a label of character vocabularies
-        if label and indices.setdefault(label, count := len(indices)) != count:
+        if not label:
+            raise UserError(f"{path}:{number}: a blank line would shift the index of all later labels. Remove it.")
+        if re.fullmatch(r"\S+[ \t]+-?[\d.]+", label):
+            raise UserError(f"{path}:{number}: a line must be one label, without a number after it, not {line!r}.")
+        if indices.setdefault(label, number - 1) != number - 1:
             raise UserError(f"{path}:{number}: the label {label!r} is listed twice.")
     return indices
 
