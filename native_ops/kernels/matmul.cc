@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstring>
-#include <new>
 
 #include "kernels/machine.h"
 #include "kernels/row_list.h"
@@ -13,31 +12,41 @@ namespace {
 // A task packs one block of the right factor at a time, which stays in the second cache level while the rows pass.
 constexpr Index kBlockDepth = 320, kBlockColumns = 192;
 constexpr Index kTaskRows = 1024;  // enough to pay for the packing
-constexpr Index kLine = 16;        // floats in a cache line
+constexpr Index kPackRows = 4;     // read together, and fetched ahead
 constexpr double kCopyWork = 8;    // moving a float, in multiply-adds
 
 using Quad = float __attribute__((vector_size(16), aligned(4), may_alias));
+#ifdef __clang__
+#define SHUFFLE __builtin_shufflevector
+#else
+using Lanes = int __attribute__((vector_size(16)));
+#define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, Lanes{__VA_ARGS__})
+#endif
 
 // The size of the fewest equal parts that are no larger than `limit`.
 Index even_part(Index size, Index limit) { return ceil_div(size, ceil_div(size, limit)); }
 
-void transpose_4x4(InRows source, float* target, Index stride) {
+ALWAYS_INLINE void transpose_4x4(InRows source, float* target, Index stride) {
   const auto row = [&](int i) { return *reinterpret_cast<const Quad*>(source[i]); };
   const Quad a = row(0), b = row(1), c = row(2), d = row(3);
-  const Quad ab01 = {a[0], b[0], a[1], b[1]}, ab23 = {a[2], b[2], a[3], b[3]};
-  const Quad cd01 = {c[0], d[0], c[1], d[1]}, cd23 = {c[2], d[2], c[3], d[3]};
-  *reinterpret_cast<Quad*>(target) = Quad{ab01[0], ab01[1], cd01[0], cd01[1]};
-  *reinterpret_cast<Quad*>(target + stride) = Quad{ab01[2], ab01[3], cd01[2], cd01[3]};
-  *reinterpret_cast<Quad*>(target + 2 * stride) = Quad{ab23[0], ab23[1], cd23[0], cd23[1]};
-  *reinterpret_cast<Quad*>(target + 3 * stride) = Quad{ab23[2], ab23[3], cd23[2], cd23[3]};
+  const Quad ab01 = SHUFFLE(a, b, 0, 4, 1, 5), ab23 = SHUFFLE(a, b, 2, 6, 3, 7);
+  const Quad cd01 = SHUFFLE(c, d, 0, 4, 1, 5), cd23 = SHUFFLE(c, d, 2, 6, 3, 7);
+  *reinterpret_cast<Quad*>(target) = SHUFFLE(ab01, cd01, 0, 1, 4, 5);
+  *reinterpret_cast<Quad*>(target + stride) = SHUFFLE(ab01, cd01, 2, 3, 6, 7);
+  *reinterpret_cast<Quad*>(target + 2 * stride) = SHUFFLE(ab23, cd23, 0, 1, 4, 5);
+  *reinterpret_cast<Quad*>(target + 3 * stride) = SHUFFLE(ab23, cd23, 2, 3, 6, 7);
 }
 
 // target[column * stride + row] = source[row][column], for a few rows.
 void transpose(InRows source, Index rows, Index columns, float* target, Index stride) {
   const Index whole_rows = rows / 4 * 4, whole_columns = columns / 4 * 4;
-  for (Index column = 0; column < whole_columns; column += 4) {
+  // Four rows at a time: rows whose distance is a power of two push each other out of the cache.
+  for (Index line = 0; line < whole_columns; line += 4 * kLine) {
     for (Index row = 0; row < whole_rows; row += 4) {
-      transpose_4x4(source.from(row, column), target + column * stride + row, stride);
+      const float* const four_rows[] = {source[row], source[row + 1], source[row + 2], source[row + 3]};
+      for (Index column = line; column < std::min(line + 4 * kLine, whole_columns); column += 4) {
+        transpose_4x4({four_rows, column}, target + column * stride + row, stride);
+      }
     }
   }
   for (Index row = 0; row < rows; ++row) {
@@ -62,13 +71,19 @@ void pack(const Factor& b, Index width, float* panels) {
     }
     return;
   }
-  for (Index k = 0; k < b.depth; ++k) {
-    const float* row = b.rows[k];
+  for (Index first = 0; first < b.depth; first += kPackRows) {
+    const Index end = std::min(first + kPackRows, b.depth);
     for (Index column = 0; column < whole; column += width) {
-      float* target = panels + column * b.depth + k * width;
-      for (Index i = 0; i < width; i += 8) std::memcpy(target + i, row + column + i, 8 * sizeof(float));
+      for (Index k = first; k < end; ++k) {
+        if (k + kPackRows < b.depth) __builtin_prefetch(b.rows[k + kPackRows] + column);
+        const float* source = b.rows[k] + column;
+        float* target = panels + column * b.depth + k * width;
+        for (Index i = 0; i < width; i += 8) std::memcpy(target + i, source + i, 8 * sizeof(float));
+      }
     }
-    std::copy(row + whole, row + b.columns, panels + whole * b.depth + k * width);
+  }
+  for (Index k = 0; whole < b.columns && k < b.depth; ++k) {
+    std::copy(b.rows[k] + whole, b.rows[k] + b.columns, panels + whole * b.depth + k * width);
   }
 }
 
@@ -99,7 +114,7 @@ void multiply(Team& team, Index rows, InRows a, const Factor& b, InRows addend, 
 
 void multiply_transposed(Team& team, InRows a, Index a_columns, const Factor& b, float* c, float* b_sums) {
   const Index stride = (ceil_div(b.depth, kLine) | 1) * kLine;  // an odd number of lines spreads over the cache
-  const Buffer transposed = allocate((a_columns + 1) * stride);
+  const Buffer transposed((a_columns + 1) * stride);
   team.run(ceil_div(b.depth, kLine), kCopyWork * b.depth * a_columns, [&](Index task) {
     const Index row = task * kLine;
     transpose(a.from(row, 0), std::min(kLine, b.depth - row), a_columns, transposed.get() + row, stride);
@@ -113,12 +128,8 @@ void multiply_transposed(Team& team, InRows a, Index a_columns, const Factor& b,
   multiply(team, rows, RowList(transposed.get(), stride, rows).all(), b, {}, c_rows.all());
 }
 
-Buffer allocate(Index count) { return Buffer(new (std::align_val_t(64)) float[count]); }
-
-void FreeAligned::operator()(float* data) const { operator delete[](data, std::align_val_t(64)); }
-
 PackedFactor::PackedFactor(Team& team, const Simd& simd, const Factor& factor)
-    : simd_(simd), depth_(factor.depth), panels_(allocate(depth_ * round_up(factor.columns, simd.panel_width))) {
+    : simd_(simd), depth_(factor.depth), panels_(depth_ * round_up(factor.columns, simd.panel_width)) {
   team.run(ceil_div(factor.columns, kBlockColumns), kCopyWork * depth_ * factor.columns, [&](Index task) {
     const Index column = task * kBlockColumns;
     pack(block_of(factor, 0, column, depth_, kBlockColumns), simd.panel_width, panels_.get() + column * depth_);

@@ -1,8 +1,7 @@
 // Matrix products over lists of rows.
 #pragma once
 
-#include <memory>
-
+#include "kernels/memory.h"
 #include "kernels/rows.h"
 #include "kernels/team.h"
 #include "simd/simd.h"
@@ -22,13 +21,6 @@ void multiply(Team& team, Index rows, InRows a, const Factor& b, InRows addend, 
 // c[a_columns, b.columns] = transpose(a[b.depth, a_columns]) @ b: the gradient of a weight matrix.
 // `b_sums` [b.columns] gets the sum of b's rows, which is the gradient of a bias. It may be null.
 void multiply_transposed(Team& team, InRows a, Index a_columns, const Factor& b, float* c, float* b_sums);
-
-// Floats that start on a cache line, and are not initialised.
-struct FreeAligned {
-  void operator()(float* data) const;
-};
-using Buffer = std::unique_ptr<float[], FreeAligned>;
-Buffer allocate(Index count);
 
 // A factor that is laid out once for many products.
 class PackedFactor {

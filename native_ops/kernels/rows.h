@@ -10,6 +10,7 @@
 namespace returnn_tf {
 
 using Index = int64_t;
+constexpr Index kLine = 16;  // floats in a cache line
 
 template <typename T>
 struct Rows {

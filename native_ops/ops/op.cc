@@ -6,6 +6,8 @@
 #include <stdexcept>
 #include <string>
 
+#include "kernels/memory.h"
+
 namespace returnn_tf {
 namespace {
 
@@ -99,6 +101,7 @@ class KernelCall final : public Call {
       TF_Tensor* tensor =
           TF_AllocateOutput(context, i, output.type, shape.data(), shape.size(), bytes(output, shape), status.get());
       keep(output, tensor, status.get());
+      prefer_huge_pages(TF_TensorData(tensor), bytes(output, shape));
     }
   }
 

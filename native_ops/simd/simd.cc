@@ -38,10 +38,11 @@ ALWAYS_INLINE void multiply_tile(const float* const (&a)[kRows], const float* pa
   }
   Floats sums[kParts][kRows][2] = {};
   Index k = 0;
-  for (; k + 4 <= depth; k += 4) {
-    UNROLLED for (int i = 0; i < 4; ++i) add_outer_product(sums[i % kParts], a, k + i, panel);
+  // Unrolled by the compiler: by hand, GCC spills the sums.
+  _Pragma("GCC unroll 4") for (; k + kParts <= depth; k += kParts) {
+    UNROLLED for (int part = 0; part < kParts; ++part) add_outer_product(sums[part], a, k + part, panel);
   }
-  for (; k < depth; ++k) add_outer_product(sums[0], a, k, panel);
+  for (; kParts > 1 && k < depth; ++k) add_outer_product(sums[0], a, k, panel);
   UNROLLED for (int row = 0; row < kRows; ++row) {
     UNROLLED for (int half = 0; half < 2; ++half) {
       const Index column = half * kLanes;
@@ -56,13 +57,19 @@ ALWAYS_INLINE void multiply_tile(const float* const (&a)[kRows], const float* pa
 
 // `rows` rows of a stay in the first cache level, while all panels pass by.
 template <int kRows = kTileRows>
-void multiply_strip(const BlockProduct& p, Index first_row, Index rows) {
+__attribute__((noinline)) void multiply_strip(const BlockProduct& p, Index first_row, Index rows) {
   if constexpr (kRows > 1) {
     if (rows < kRows) return multiply_strip<kRows - 1>(p, first_row, rows);
   }
   const float* a[kRows];
   UNROLLED for (int row = 0; row < kRows; ++row) a[row] = p.a[first_row + row];
+  const Index next_rows = at_most(p.rows - first_row - kRows, kRows);
+  Index ahead = p.columns > 4 * kPanelWidth ? 0 : p.depth;
   for (Index column = 0; column < p.columns; column += kPanelWidth) {
+    // Each tile fetches a little of the next strip. (Narrow blocks are steps of a recurrence, whose a is at hand.)
+    for (Index i = 0; i < kPanelWidth / 8 && ahead < p.depth; ++i, ahead += kLine) {
+      for (Index row = 0; row < next_rows; ++row) __builtin_prefetch(p.a[first_row + kRows + row] + ahead, 0, 2);
+    }
     multiply_tile(a, p.panels + column * p.depth, p.depth, p.addend.from(first_row, column),
                   p.c.from(first_row, column), p.columns - column);
   }
@@ -98,9 +105,22 @@ void lstm_cells(const Cells& p) {
   }
 }
 
+// The forward pass is long ago, and a block's rows are too short for the processor to see a pattern.
+ALWAYS_INLINE void prefetch_row(const CellGradients& p, Index row) {
+  for (Index unit = 0; unit < p.units; unit += kLine) {
+    for (Index gate = 0; gate < 4; ++gate) {
+      __builtin_prefetch(p.gates[row] + gate * p.gate_stride + unit);
+      __builtin_prefetch(p.d_gates[row] + gate * p.gate_stride + unit, 1);
+    }
+    __builtin_prefetch(p.previous_c[row] + unit);
+    __builtin_prefetch(p.d_y[row] + unit);
+  }
+}
+
 void lstm_cell_gradients(const CellGradients& p) {
   const Index stride = p.gate_stride;
   for (Index row = 0; row < p.rows; ++row) {
+    if (row + 2 < p.rows) prefetch_row(p, row + 2);
     for (Index unit = 0; unit < p.units; unit += kLanes) {
       const Index count = p.units - unit;
       const float* gates = p.gates[row] + unit;
