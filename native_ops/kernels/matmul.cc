@@ -15,7 +15,7 @@ constexpr Index kTaskRows = 1024;  // enough to pay for the packing
 constexpr Index kPackRows = 4;     // read together, and fetched ahead
 constexpr double kCopyWork = 8;    // moving a float, in multiply-adds
 
-using Quad = float __attribute__((vector_size(16), aligned(4), may_alias));
+using Quad = float __attribute__((vector_size(16)));
 #ifdef __clang__
 #define SHUFFLE __builtin_shufflevector
 #else
@@ -27,14 +27,19 @@ using Lanes = int __attribute__((vector_size(16)));
 Index even_part(Index size, Index limit) { return ceil_div(size, ceil_div(size, limit)); }
 
 ALWAYS_INLINE void transpose_4x4(InRows source, float* target, Index stride) {
-  const auto row = [&](int i) { return *reinterpret_cast<const Quad*>(source[i]); };
-  const Quad a = row(0), b = row(1), c = row(2), d = row(3);
+  const auto load = [&](int row) {
+    Quad quad;
+    std::memcpy(&quad, source[row], sizeof quad);
+    return quad;
+  };
+  const auto store = [&](int row, Quad quad) { std::memcpy(target + row * stride, &quad, sizeof quad); };
+  const Quad a = load(0), b = load(1), c = load(2), d = load(3);
   const Quad ab01 = SHUFFLE(a, b, 0, 4, 1, 5), ab23 = SHUFFLE(a, b, 2, 6, 3, 7);
   const Quad cd01 = SHUFFLE(c, d, 0, 4, 1, 5), cd23 = SHUFFLE(c, d, 2, 6, 3, 7);
-  *reinterpret_cast<Quad*>(target) = SHUFFLE(ab01, cd01, 0, 1, 4, 5);
-  *reinterpret_cast<Quad*>(target + stride) = SHUFFLE(ab01, cd01, 2, 3, 6, 7);
-  *reinterpret_cast<Quad*>(target + 2 * stride) = SHUFFLE(ab23, cd23, 0, 1, 4, 5);
-  *reinterpret_cast<Quad*>(target + 3 * stride) = SHUFFLE(ab23, cd23, 2, 3, 6, 7);
+  store(0, SHUFFLE(ab01, cd01, 0, 1, 4, 5));
+  store(1, SHUFFLE(ab01, cd01, 2, 3, 6, 7));
+  store(2, SHUFFLE(ab23, cd23, 0, 1, 4, 5));
+  store(3, SHUFFLE(ab23, cd23, 2, 3, 6, 7));
 }
 
 // target[column * stride + row] = source[row][column], for a few rows.

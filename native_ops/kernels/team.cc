@@ -109,8 +109,9 @@ struct alignas(64) Helper {
   bool hire() {
     if (hired || hired.exchange(true)) return false;
     if (!started) started = start();
-    hired = started;
-    return started;
+    if (started) return true;
+    hired = false;
+    return false;
   }
 
   void offer(Job& offered_job, int offered_seat) {
@@ -135,7 +136,10 @@ struct alignas(64) Helper {
   bool start() {
     pthread_t thread;
     const auto main = [](void* self) -> void* { static_cast<Helper*>(self)->serve(); };
-    return pthread_create(&thread, nullptr, main, this) == 0 && pthread_detach(thread) == 0;
+    if (pthread_create(&thread, nullptr, main, this) != 0) return false;
+    pthread_setname_np(thread, "returnn_tf");
+    pthread_detach(thread);
+    return true;
   }
 
   [[noreturn]] void serve() {

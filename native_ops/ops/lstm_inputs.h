@@ -1,8 +1,9 @@
-// What NativeLstm2 and its gradient share. They are in two files because each must also be a library of its own.
+// What the LSTM ops and their gradients share. Each has a file of its own, since each is also a library of its own.
 #pragma once
 
 #include <stdexcept>
 
+#include "kernels/legacy_lstm.h"
 #include "kernels/lstm.h"
 #include "ops/op.h"
 
@@ -19,19 +20,21 @@ inline std::vector<Argument> lstm_inputs_and(std::vector<Argument> more) {
   return more;
 }
 
-inline Lstm lstm_of(const Call& call) {
+inline Index units_of(const Call& call) {
   if (call.size('G') % 4 != 0 || call.size('G') / 4 != call.size('N')) {
-    throw std::invalid_argument("w must have four times as many columns as rows.");
+    throw std::invalid_argument("the recurrent weights must have four times as many columns as rows.");
   }
-  return {call.size('T'),
-          call.size('B'),
-          call.size('N'),
-          call.input("w"),
-          call.input("y0"),
-          call.input("c0"),
-          call.input("i"),
-          *call.input<int32_t>("start"),
-          *call.input<int32_t>("step")};
+  return call.size('N');
+}
+
+inline Lstm lstm_of(const Call& call) {
+  const Index start = *call.input<int32_t>("start"), step = *call.input<int32_t>("step");
+  const float *w = call.input("w"), *y0 = call.input("y0"), *c0 = call.input("c0"), *mask = call.input("i");
+  return {call.size('T'), call.size('B'), units_of(call), w, y0, c0, mask, start, step};
+}
+
+inline LegacyLstm legacy_lstm_of(const Call& call) {
+  return {call.size('T'), call.size('B'), units_of(call), call.input("v_h"), call.input("c"), call.input("i")};
 }
 
 }  // namespace returnn_tf

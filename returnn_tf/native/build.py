@@ -23,7 +23,7 @@ SOURCES = _PACKAGE / "native_ops" if (_PACKAGE / "native_ops").is_dir() else _PA
 
 ALL_OPS = "libreturnn_tf.so"
 # RETURNN's ops, which decoders load as two libraries each: the op and its gradient.
-DECODER_OPS = ("NativeLstm2",)
+DECODER_OPS = ("NativeLstm2", "LstmGenericBase")
 
 COMPILE_FLAGS = ("-std=c++17", "-O2", "-fPIC", "-pthread", "-fvisibility=hidden", "-ffp-contract=fast")
 _INSTRUCTION_SETS: dict[str, tuple[str, ...]] = {"portable": ("-DSIMD_LANES=4",)}

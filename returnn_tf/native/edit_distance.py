@@ -15,10 +15,12 @@ def edit_distance(a: tf.Tensor, a_counts: tf.Tensor, b: tf.Tensor, b_counts: tf.
     if native:
         return library.ops().padded_edit_distance(a, a_counts, b, b_counts)
     distances = tf.edit_distance(_sparse(a, a_counts, "a_counts"), _sparse(b, b_counts, "b_counts"), normalize=False)
-    return tf.ensure_shape(tf.cast(distances, tf.int32), a.shape[:1])
+    return tf.ensure_shape(tf.cast(distances[:-1], tf.int32), a.shape[:1])
 
 
 def _sparse(labels: tf.Tensor, counts: tf.Tensor, name: str) -> tf.SparseTensor:
+    """With one more row, since tf.edit_distance refuses an empty batch."""
     width = tf.shape(labels)[1]
     positions = tf.where(tf.sequence_mask(checked_lengths(name, counts, width), width))
-    return tf.SparseTensor(positions, tf.gather_nd(labels, positions), tf.shape(labels, tf.int64))
+    shape = tf.shape(labels, tf.int64) + tf.constant([1, 0], tf.int64)
+    return tf.SparseTensor(positions, tf.gather_nd(labels, positions), shape)

@@ -1,0 +1,68 @@
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from native.references import normal
+
+from returnn_tf.native.lstm import lstm
+
+
+def run_lstm(seed):
+    rng = np.random.default_rng(seed)
+    x, w, state = normal(rng, 30, 7, 640), normal(rng, 160, 640, scale=0.1), normal(rng, 7, 160)
+    return lstm(x, w, state, state, tf.ones([30, 7]), step=1, native=True)[0].numpy()
+
+
+def test_results_do_not_depend_on_threads_or_on_other_ops(monkeypatch):
+    monkeypatch.setenv("RETURNN_TF_THREADS", "1")
+    expected = [run_lstm(seed) for seed in range(24)]
+    monkeypatch.setenv("RETURNN_TF_THREADS", "6")
+    with ThreadPoolExecutor(3) as pool:
+        np.testing.assert_array_equal(list(pool.map(run_lstm, range(24))), expected)
+
+
+def test_an_instruction_set_that_is_not_there(monkeypatch):
+    monkeypatch.setenv("RETURNN_TF_ISA", "mmx")
+    with pytest.raises(tf.errors.InvalidArgumentError, match="RETURNN_TF_ISA must be portable, avx2 or avx512"):
+        run_lstm(0)
+
+
+# A forked child has no pool threads, so each setting is tried in one, which counts those that it then starts.
+COUNT_HELPERS = """
+import os, signal
+from pathlib import Path
+import numpy as np, tensorflow as tf
+from returnn_tf.native.linear import masked_linear
+
+def count_helpers():
+    x = np.ones((300, 300), np.float32)
+    assert (masked_linear(x, x, x[0], x[0] > 0, native=True).numpy() == 301).all()
+    return sum(path.read_text() == "returnn_tf\\n" for path in Path("/proc/self/task").glob("*/comm"))
+
+def in_child(set_up):
+    if os.fork() == 0:
+        signal.alarm(30)
+        set_up()
+        print(count_helpers(), flush=True)
+        os._exit(0)
+    os.wait()
+
+in_child(lambda: tf.config.threading.set_intra_op_parallelism_threads(1))
+count_helpers()
+in_child(lambda: os.environ.update(OMP_NUM_THREADS="1"))
+in_child(lambda: os.sched_setaffinity(0, [min(os.sched_getaffinity(0))]))
+in_child(lambda: os.environ.update(OMP_NUM_THREADS="2"))
+in_child(lambda: os.environ.update(RETURNN_TF_THREADS="4"))
+"""
+
+
+def test_thread_settings_hold_in_a_forked_child():
+    environment = {name: value for name, value in os.environ.items() if not name.endswith("_THREADS")}
+    root = Path(__file__).resolve().parents[2]
+    output = subprocess.check_output([sys.executable, "-c", COUNT_HELPERS], cwd=root, env=environment, text=True)
+    assert list(map(int, output.split())) == [0, 0, 0, min(2, len(os.sched_getaffinity(0))) - 1, 3]
