@@ -2,6 +2,8 @@
 """Prints the sequences of a dataset, or the mean and standard deviation of its features."""
 
 import argparse
+import io
+import signal
 import sys
 from pathlib import Path
 
@@ -24,6 +26,9 @@ def main() -> None:
     parser.add_argument("--dump_stats", metavar="PREFIX", help="write them to PREFIX.mean.txt and PREFIX.std_dev.txt")
     parser.add_argument("--key", default="data")
     args = parser.parse_args()
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # so that `| head` ends it quietly
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")
     config = Config({args.dataset: args.source}) if is_dataset_argument(args.source) else open_config([args.source])
     show(
         configured_dataset(config, args.dataset),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import queue
 import threading
 from collections.abc import Generator, Iterator
@@ -24,8 +25,23 @@ def in_background(items: Iterator[T], ahead: int) -> Generator[T, None, None]:
             ready.put((False, None))
         except BaseException as error:
             ready.put((False, error))
+        finally:
+            atexit.unregister(finish)
 
-    threading.Thread(target=produce, name="batches", daemon=True).start()
+    def abandon() -> None:
+        abandoned.set()
+        # This makes room for the one item that the thread may still put.
+        if ready.full():
+            ready.get_nowait()
+
+    def finish() -> None:
+        """Python's exit would freeze the thread, perhaps with h5py's lock, and then wait for that lock."""
+        abandon()
+        thread.join()
+
+    thread = threading.Thread(target=produce, name="batches", daemon=True)
+    atexit.register(finish)
+    thread.start()
     try:
         while True:
             is_item, value = ready.get()
@@ -35,7 +51,4 @@ def in_background(items: Iterator[T], ahead: int) -> Generator[T, None, None]:
         if value is not None:
             raise value
     finally:
-        abandoned.set()
-        # This makes room for the one item that the thread may still put.
-        if ready.full():
-            ready.get_nowait()
+        abandon()

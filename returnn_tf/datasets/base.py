@@ -12,7 +12,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from returnn_tf.datasets.batching import Chunking, PerKey
+from returnn_tf.datasets.batching import Chunking, PerKey, parse_chunking
 from returnn_tf.datasets.ordering import Ordering, full_epoch, random_state, shortest_with_mean, sub_epoch
 from returnn_tf.datasets.reading import FileName, existing_file, read_dict, read_strings
 from returnn_tf.datasets.streams import Columns, Sequence, Stream
@@ -69,6 +69,8 @@ class Dataset(ABC):
             if name := getattr(self, option):
                 with blame(option=option):
                     existing_file(name)
+        with blame(option="chunking"):
+            parse_chunking(self.chunking)
         with blame(option="epoch_wise_filter"):
             self._filters(1)
 
@@ -121,6 +123,8 @@ class Dataset(ABC):
 
     def epoch(self, number: int, keys: Collection[str] | None = None, shard: Shard = WHOLE) -> Iterator[Sequence]:
         """The sequences of an epoch, counted from 1, in order. They hold `keys`, or else all streams."""
+        if not len(self):
+            raise UserError(f"The dataset {self.name} has no sequences. Are its files empty?")
         order = self.order(number, shard)
         start, count = 0, _FEWEST_PER_READ
         while start < len(order):
@@ -133,10 +137,11 @@ class Dataset(ABC):
                 yield sequence
 
     def sequences(self, indices: np.ndarray, keys: Collection[str], epoch: int) -> list[Sequence]:
-        columns = self.read(indices, keys, epoch)
-        rows = zip(*columns.values(), strict=True) if columns else itertools.repeat((), len(indices))
-        named = zip(self.tags(indices), indices.tolist(), rows, strict=True)
-        return [Sequence(tag, index, dict(zip(columns, row, strict=True))) for tag, index, row in named]
+        sequences = list(map(Sequence, self.tags(indices), indices.tolist(), [{} for _ in range(len(indices))]))
+        for key, column in self.read(indices, keys, epoch).items():
+            for sequence, array in zip(sequences, column, strict=True):
+                sequence.data[key] = array
+        return sequences
 
     def order(self, epoch: int, shard: Shard = WHOLE) -> np.ndarray:
         """The indices of an epoch's sequences: a pure function of the options, the epoch and the shard."""

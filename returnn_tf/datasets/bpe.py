@@ -28,6 +28,8 @@ class Merges:
                 self._ranks.setdefault((fields[0], fields[1]), position)
             else:
                 raise UserError(f"{path}:{number}: a BPE code is two symbols, but the line is {line!r:.60}.")
+        if not self._ranks:
+            raise UserError(f"{path} has no BPE codes.")
         self._pairs = {left + right: (left, right) for left, right in self._ranks}
         self._split_word = functools.lru_cache(_CACHED_WORDS)(self._pieces)
 

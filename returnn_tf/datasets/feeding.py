@@ -49,15 +49,20 @@ def _batches(
     # If the lengths are known, the skipped batches need not be read. The others are then read batch by batch.
     unread = bool(skip) and _knows_lengths(dataset, streams)
     pieces = (_unread_pieces if unread else _read_pieces)(dataset, epoch, streams, shard)
-    join, progress = cuts_frames(batching, streams), 0.0
+    join, progress, number = cuts_frames(batching, streams), 0.0, None
     for number, members in enumerate(group(pieces, streams, batching, epoch)):
         progress = max(progress, members[-1].sequence.progress)
         if number < skip:
             continue
         if unread:
             read = dataset.sequences(np.array([piece.sequence.index for piece in members]), streams, epoch)
-            members = [piece._replace(sequence=sequence) for piece, sequence in zip(members, read, strict=True)]
+            members = [
+                Piece(sequence, piece.lengths, piece.starts) for piece, sequence in zip(members, read, strict=True)
+            ]
         yield _collate(members, streams, join and all(len(set(piece.lengths)) == 1 for piece in members), progress)
+    if number is None and dataset.random_access and (count := len(dataset.order(epoch, shard))):
+        mend = "Check max_seq_length, min_seq_length and bucket_batching."
+        raise UserError(f"All {count} sequences of {dataset.name} in epoch {epoch} are empty or dropped. {mend}")
 
 
 def _knows_lengths(dataset: Dataset, streams: dict[str, Stream]) -> bool:
@@ -95,9 +100,9 @@ def _collate(pieces: list[Piece], streams: dict[str, Stream], join: bool, progre
     for column, (key, stream) in enumerate(streams.items()):
         arrays = [sequence.data[key] for sequence in sequences]
         if (axis := stream.time_axis) is not None:
-            for row, (_, sizes, starts) in enumerate(pieces):
-                if starts is not None:
-                    span = slice(starts[column], starts[column] + sizes[column])
+            for row, piece in enumerate(pieces):
+                if piece.starts is not None:
+                    span = slice(piece.starts[column], piece.starts[column] + piece.lengths[column])
                     arrays[row] = arrays[row][(slice(None),) * axis + (span,)]
         try:
             data[key], lengths[key] = _pad([np.concatenate(arrays)] if join else arrays, stream)

@@ -6,7 +6,7 @@ import bisect
 import math
 import operator
 from collections.abc import Iterable, Iterator, Mapping
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from returnn_tf.datasets.batching import Batching, Buckets, PerKey, parse_chunking
 from returnn_tf.datasets.ordering import random_state
@@ -14,7 +14,8 @@ from returnn_tf.datasets.streams import Sequence, Stream
 from returnn_tf.errors import Place, UserError, suggest
 
 
-class Piece(NamedTuple):
+@dataclass(slots=True)
+class Piece:
     """A span of a sequence, with a length and a start for each key. No starts means all of it."""
 
     sequence: Sequence
@@ -87,7 +88,8 @@ def _padded_batches(pieces: Iterable[Piece], sizes: list[float], max_seqs: float
             )
             if len(rooms) < 2**14:
                 rooms[piece.lengths] = room
-        batch_room = min(batch_room, room)
+        if room < batch_room:
+            batch_room = room
         if batch and len(batch) + 1 > batch_room:
             yield batch
             batch, batch_room = [], room

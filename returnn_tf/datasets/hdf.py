@@ -42,7 +42,8 @@ class _Handle:
     """An open file. Looking up one of its arrays is slow, so that is done once."""
 
     def __init__(self, path: Path) -> None:
-        self.file = h5py.File(path, "r", locking=False)
+        # With a chunk cache, HDF5 would read a whole chunk for each short sequence.
+        self.file = h5py.File(path, "r", rdcc_nbytes=0)
         self.array = functools.cache(self.file.__getitem__)
 
 

@@ -76,7 +76,7 @@ def folder_utterances(folder: Path, transcripts: Path | None = None) -> Iterator
     files: dict[str, Path] = {}
     for path in sorted(existing_file(folder).rglob("*")):
         if path.suffix.lower() in AUDIO_SUFFIXES and not path.name.startswith("."):
-            tag = path.relative_to(folder).with_suffix("").as_posix()
+            tag = bytes(path.relative_to(folder).with_suffix("")).decode(errors="replace")
             if files.setdefault(tag, path) != path:
                 raise UserError(f"{files[tag]} and {path} would both get the tag {tag!r}. Remove one.")
     if not files:

@@ -79,15 +79,15 @@ def read_lines(path: Path) -> Iterator[str]:
         yield from decode_lines(file, path)
 
 
-def decode_lines(file: IO[bytes], name: object) -> Iterator[str]:
+def decode_lines(file: IO[bytes], name: object, limit: int = MAX_LINE_CHARACTERS) -> Iterator[str]:
     # Bad bytes become surrogates, so that the line that holds them can be named.
     text = io.TextIOWrapper(file, encoding="utf-8-sig", errors="surrogateescape")
     for number in itertools.count(1):
-        line = text.readline(MAX_LINE_CHARACTERS)
+        line = text.readline(limit + 1)
         if not line:
             return
-        if len(line) == MAX_LINE_CHARACTERS:
-            raise UserError(f"{name}:{number}: the line is longer than the limit of {MAX_LINE_CHARACTERS} characters.")
+        if len(line) > limit:
+            raise UserError(f"{name}:{number}: the line is longer than the limit of {limit} characters.")
         if "\0" in line or not (line.isascii() or _is_unicode(line)):
             raise UserError(f"{name}:{number}: this is not UTF-8 text. Save it as UTF-8, or name it *.gz if gzipped.")
         yield line.removesuffix("\n")
@@ -116,7 +116,7 @@ def read_text(path: Path) -> str:
 
 
 def decode_text(file: IO[bytes], name: object) -> str:
-    return "\n".join(decode_lines(_limited(file, name), name))
+    return "\n".join(decode_lines(_limited(file, name), name, MAX_PARSED_BYTES))
 
 
 def _limited(file: IO[bytes], name: object) -> io.BytesIO:

@@ -89,7 +89,7 @@ class Vocabulary:
     def encode(self, text: str) -> list[int]:
         symbols, indices = self.split(text), self.indices
         try:
-            return [indices[symbol] for symbol in symbols] + self._postfix
+            return [*map(indices.__getitem__, symbols), *self._postfix]
         except KeyError as missing:
             unknown = self._unknown_index(missing.args[0])
             return [indices.get(symbol, unknown) for symbol in symbols] + self._postfix
@@ -219,7 +219,7 @@ def read_indices(path: Path) -> dict[str, int]:
     if is_pickle(path):
         return checked_indices(read_dict(path), path)
     text = read_text(path)
-    if looks_like_a_dict(text):
+    if path.suffix == ".json" or looks_like_a_dict(text):
         return checked_indices(parse_literal(text, path), path)
     indices: dict[str, int] = {}
     for number, line in enumerate(text.rstrip("\n").split("\n") if text.strip() else (), 1):
@@ -234,7 +234,8 @@ def read_indices(path: Path) -> dict[str, int]:
 
 
 def looks_like_a_dict(text: str) -> bool:
-    return re.match(r"""\s*\{\s*([ub]?['"]|#|\}\s*$)""", text) is not None
+    """Braces and quotes can be labels too, so this looks for a key with its colon."""
+    return re.search(r"""^[ \t]*\{\s*(#.*\n\s*)*[ub]?['"].*['"][ \t]*:""", text, re.MULTILINE) is not None
 
 
 def checked_indices(table: Any, source: object) -> dict[str, int]:
