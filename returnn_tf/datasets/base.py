@@ -121,6 +121,10 @@ class Dataset(ABC):
 
     # What follows from that.
 
+    def __bool__(self) -> bool:
+        """Without this, `if dataset` would read the corpus to count it."""
+        return True
+
     def epoch(self, number: int, keys: Collection[str] | None = None, shard: Shard = WHOLE) -> Iterator[Sequence]:
         """The sequences of an epoch, counted from 1, in order. They hold `keys`, or else all streams."""
         if not len(self):

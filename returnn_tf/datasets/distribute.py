@@ -13,8 +13,8 @@ import numpy as np
 
 from returnn_tf.datasets.base import WHOLE, Dataset, Shard
 from returnn_tf.datasets.ordering import Ordering, full_epoch, random_state
+from returnn_tf.datasets.parts import open_inner
 from returnn_tf.datasets.reading import existing_file, read_entries, read_value
-from returnn_tf.datasets.registry import make_dataset
 from returnn_tf.datasets.streams import Columns, Sequence, Stream
 from returnn_tf.errors import UserError, blame, user_code
 
@@ -64,7 +64,7 @@ class DistributeFilesDataset(Dataset):
     def _open(self, items: list[Any]) -> Dataset:
         with user_code():
             spec = self.get_sub_epoch_dataset(items)
-        return make_dataset(spec, self.name)
+        return open_inner(spec, self.name)
 
     @cached_property
     def _sample(self) -> Dataset:

@@ -9,12 +9,20 @@ from returnn_tf.datasets.base import Dataset
 from returnn_tf.datasets.registry import make_dataset
 from returnn_tf.datasets.streams import Stream
 from returnn_tf.errors import UserError, suggest
+from returnn_tf.log import log
+
+
+def open_inner(spec: Any, name: str) -> Dataset:
+    inner = make_dataset(spec, name)
+    if inner.chunking or inner.min_chunk_size:
+        log.warning(f"Warning: chunking has no effect inside the dataset {name}. Set it on the outermost dataset.")
+    return inner
 
 
 def open_part(whole: Dataset, name: object, spec: Any) -> Dataset:
     """A dataset with random access. Errors in its options name it."""
     try:
-        part = make_dataset(spec, f"{whole.name}/{name}")
+        part = open_inner(spec, f"{whole.name}/{name}")
         if not part.streams:
             raise UserError("It has no streams.")
         if not part.random_access:

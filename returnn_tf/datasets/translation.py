@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from returnn_tf.datasets.base import Dataset
-from returnn_tf.datasets.reading import FileName, existing_file, numbered_entries, read_lines
+from returnn_tf.datasets.reading import FileName, existing_file, existing_files, numbered_entries, read_lines
 from returnn_tf.datasets.streams import Columns, Stream
 from returnn_tf.datasets.strings import StringTable
 from returnn_tf.datasets.vocabulary import Vocabulary
@@ -58,7 +58,8 @@ class TranslationDataset(Dataset):
 
     @cached_property
     def streams(self) -> dict[str, Stream]:
-        return {key: Stream.of_labels(self._vocabularies[key]) for key in self._files}
+        existing_files([*self._files.values(), *filter(None, [self.seq_list_file])])  # a missing one shows at once
+        return {key: Stream.of_labels(vocabulary) for key, vocabulary in self._vocabularies.items()}
 
     @cached_property
     def _lines(self) -> dict[str, StringTable]:
@@ -101,6 +102,8 @@ class TranslationDataset(Dataset):
         return {key: column(key) for key in keys}
 
     def _texts(self, indices: np.ndarray, key: str) -> list[str]:
+        if key not in self._files:  # search_without_reference keeps the target's vocabulary, but has no text
+            return [""] * len(indices)
         postfix = self.source_postfix if key == "data" else self.target_postfix
         return [line.strip() + postfix for line in self._lines[key].take(indices)]
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import dataclasses
 import itertools
+import math
 from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -14,11 +15,12 @@ from typing import Any, ClassVar
 import numpy as np
 
 from returnn_tf.datasets.base import WHOLE, Dataset, Shard
-from returnn_tf.datasets.registry import make_dataset
+from returnn_tf.datasets.parts import open_inner
+from returnn_tf.datasets.reading import blocks
 from returnn_tf.datasets.streams import Columns, Sequence, Stream
 from returnn_tf.errors import UserError, blame, user_code
 
-_EXTRA_TYPES = {"seq_tag": "string", "seq_idx": "int64", "complete_frac": "float64"}
+_SEQUENCES_PER_WORKER = 16
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -30,7 +32,7 @@ class _Wrapper(Dataset):
 
     @cached_property
     def inner(self) -> Dataset:
-        inner, options = make_dataset(self.dataset, self.name), self.order_options()
+        inner, options = open_inner(self.dataset, self.name), self.order_options()
         for option, value in inner.order_options().items():
             if options.get(option, value) != value:
                 raise UserError(f"The inner dataset sets {option} too, to another value. Remove one.", option=option)
@@ -65,12 +67,13 @@ class _Wrapper(Dataset):
     def order(self, epoch: int, shard: Shard = WHOLE) -> np.ndarray:
         return self.inner.order(epoch, shard)
 
-    def _in_parallel(self, function: Callable[[np.ndarray], list[Any]], indices: np.ndarray) -> list[Any]:
+    def _in_parallel(self, function: Callable[[Any], list[Any]], items: Any) -> list[Any]:
         """Threads, as decoding audio and NumPy's work let go of the interpreter, and config code cannot be pickled."""
-        if self.num_workers < 2 or len(indices) < 3:
-            return function(indices)
-        # One sequence goes first, so that what is loaded on first use is loaded once.
-        first, rest = indices[:1], np.array_split(indices[1:], min(self.num_workers, len(indices) - 1))
+        if self.num_workers < 2 or len(items) < 3:
+            return function(items)
+        # One item goes first, so that what is loaded on first use is loaded once.
+        share = math.ceil((len(items) - 1) / self.num_workers)
+        first, rest = items[:1], [items[start : start + share] for start in range(1, len(items), share)]
         with ThreadPoolExecutor(self.num_workers) as pool:
             return function(first) + [item for part in pool.map(function, rest) for item in part]
 
@@ -149,22 +152,18 @@ class PostprocessingDataset(_Wrapper):
         return self.map_seq is not None and self.inner.random_access
 
     def read(self, indices: np.ndarray, keys: Collection[str], epoch: int) -> Columns:
-        sequences = self.sequences(indices, keys, epoch)
+        sequences = self._map_all(self.inner.sequences(indices, self.inner.streams, epoch), keys, epoch)
         return {key: [sequence.data[key] for sequence in sequences] for key in keys}
 
-    def sequences(self, indices: np.ndarray, keys: Collection[str], epoch: int) -> list[Sequence]:
-        def mapped(part: np.ndarray) -> list[Sequence]:
-            return [self._map(each, keys, epoch) for each in self.inner.sequences(part, self.inner.streams, epoch)]
-
-        return self._in_parallel(mapped, indices)
-
     def epoch(self, number: int, keys: Collection[str] | None = None, shard: Shard = WHOLE) -> Iterator[Sequence]:
-        if self.random_access:
-            return super().epoch(number, keys, shard)
         keys, sequences = self.streams if keys is None else keys, self.inner.epoch(number, shard=shard)
-        if self.map_seq:
-            return (self._map(sequence, keys, number) for sequence in sequences)
-        return self._map_stream(sequences, keys, number, shard[0])
+        if self.map_seq_stream:
+            return self._map_stream(sequences, keys, number, shard[0])
+        parts = blocks(sequences, _SEQUENCES_PER_WORKER * self.num_workers + 1)
+        return (sequence for part in parts for sequence in self._map_all(part, keys, number))
+
+    def _map_all(self, sequences: list[Sequence], keys: Collection[str], epoch: int) -> list[Sequence]:
+        return self._in_parallel(lambda part: [self._map(sequence, keys, epoch) for sequence in part], sequences)
 
     def _map(self, sequence: Sequence, keys: Collection[str], epoch: int) -> Sequence:
         assert self.map_seq
@@ -196,9 +195,11 @@ class PostprocessingDataset(_Wrapper):
     def _view(self, sequence: Sequence) -> SequenceView:
         # Copies, as the function may change them in place.
         data = {key: ArrayView(self.inner.streams[key], array.copy()) for key, array in sequence.data.items()}
-        extras = {"seq_tag": sequence.tag, "seq_idx": sequence.index, "complete_frac": sequence.progress}
+        extras: dict[str, Any] = {"seq_tag": sequence.tag, "seq_idx": sequence.index}
+        if sequence.progress:  # which is unknown under random access
+            extras["complete_frac"] = sequence.progress
         for key, value in extras.items():
-            data[key] = ArrayView(Stream(None, False, (), _EXTRA_TYPES[key]), np.array(value))
+            data[key] = ArrayView(Stream.of_array(array := np.array(value)), array)
         return SequenceView(data)
 
     def _from_view(self, result: Any, origin: Sequence, keys: Collection[str]) -> Sequence:

@@ -47,6 +47,16 @@ def test_translation(tmp_path, save):
     assert tags(spec, seq_list_filter_file=save("tags", "line-2\n\nline-0\n")) == ["line-0", "line-2"]
 
 
+def test_translation_without_a_target_text(tmp_path):
+    saved(tmp_path / "source.dev", "a")
+    spec = translation(tmp_path)
+    assert list(dataset(spec, source_only=True).streams) == ["data"]
+    assert dataset(spec, search_without_reference=True).streams["classes"].vocab.labels == ["x", "y"]
+    assert column(spec, "classes", search_without_reference=True) == [[]]
+    with pytest.raises(UserError, match=r"no file target\.dev or target\.dev\.gz"):
+        dataset(spec)
+
+
 @pytest.mark.parametrize(
     ("source", "message"),
     [
