@@ -80,7 +80,9 @@ def _parse(arguments: Sequence[str]) -> tuple[list[str], dict[str, str]]:
             continue
         flag, equals, value = word.partition("=")
         if flag.startswith("--") and flag not in _FLAGS:
-            raise UserError(f"There is no flag {flag}. {suggest(flag, _FLAGS)} Any setting can be given as ++KEY VALUE.")
+            raise UserError(
+                f"There is no flag {flag}. {suggest(flag, _FLAGS)} Any setting can be given as ++KEY VALUE."
+            )
         if not equals:
             if not remaining:
                 raise UserError(f"{flag} needs a value.")

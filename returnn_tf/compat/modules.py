@@ -20,7 +20,7 @@ _DIMS = {
     "single_step_dim": "returnn_tf.tensor:SINGLE_STEP",
 }
 _DATA = {"Data": "returnn_tf.compat.data:DataView", "Tensor": "returnn_tf.compat.data:DataView"}
-_TF_HELPERS = {name: f"returnn_tf.compat.tf_helpers:{name}" for name in ("safe_exp", "safe_log", "where_bc")}
+TF_HELPERS = {name: f"returnn_tf.compat.tf_helpers:{name}" for name in ("safe_exp", "safe_log", "where_bc")}
 
 # Module -> name -> where we have it.
 MODULES: dict[str, dict[str, str]] = {
@@ -32,7 +32,7 @@ MODULES: dict[str, dict[str, str]] = {
     "returnn.tensor": _DIMS | _DATA,
     "returnn.tf": {},
     "returnn.tf.util": {},
-    "returnn.tf.util.basic": _DIMS | _DATA | _TF_HELPERS,
+    "returnn.tf.util.basic": _DIMS | _DATA | TF_HELPERS,
     "returnn.tf.util.data": _DIMS | _DATA,
 }
 _OTHER_BACKENDS = ("returnn.frontend", "returnn.torch")
@@ -43,7 +43,9 @@ class StandInFinder(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         if name in MODULES:
             return importlib.machinery.ModuleSpec(name, self, is_package=True)
         if name in _OTHER_BACKENDS:
-            raise UserError(f"{name} belongs to RETURNN's PyTorch backend and get_model. Only `network` dicts run here.")
+            raise UserError(
+                f"{name} belongs to RETURNN's PyTorch backend and get_model. Only `network` dicts run here."
+            )
         if name.startswith("returnn."):
             raise ModuleNotFoundError(f"RETURNN's module {name} is not supported. {suggest(name, MODULES)}", name=name)
         return None

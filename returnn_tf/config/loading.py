@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ def load_config(files: Sequence[str | Path], overrides: Mapping[str, str] | None
     overrides = overrides or {}
     config = Config(dict(overrides))
     compat.activate(config)
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")  # in case the config imports TensorFlow
     for file in files:
         _execute(Path(file), config)
     for key, text in overrides.items():

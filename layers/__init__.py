@@ -1,0 +1,1 @@
+"""The library of layers and losses, one file for each family. The registry imports every file here."""

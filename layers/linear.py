@@ -1,0 +1,48 @@
+"""Affine maps of the features."""
+
+from __future__ import annotations
+
+from returnn_tf.errors import UserError
+from returnn_tf.graph import ops
+from returnn_tf.graph.value import Value
+from returnn_tf.network import Context, Init, Layer, layer
+from returnn_tf.tensor import Dim
+
+from .activations import activate
+
+
+def input_dim(x: Value) -> Dim:
+    """The axis that a weight matrix's rows stand for: features, or the classes of labels."""
+    dim = x.data.sparse or x.feature
+    if dim.dynamic:
+        raise UserError(f"The input {x.data} has no fixed number of features or classes. Give its stream a dim.")
+    return dim
+
+
+@layer("linear", "hidden", "forward")
+class Linear(Layer):
+    """x @ W + b, then the activation: [..., F] -> [..., n_out]. A label picks its row of W."""
+
+    activation: str | None = None
+    with_bias: bool = True
+    forward_weights_init: Init = "glorot_uniform"
+    bias_init: Init = 0.0
+    use_transposed_weights: bool = False
+    """Stores W as [n_out, F]."""
+
+    unsupported = ("grad_filter",)
+
+    def build(self, ctx: Context) -> Value:
+        x, out = ctx.input, ctx.out_dim()
+        rows = input_dim(x).copy("in") if input_dim(x) == out else input_dim(x)
+        stored = (out, rows) if self.use_transposed_weights else (rows, out)
+        weights = ops.transpose(ctx.parameter("W", stored, self.forward_weights_init), (rows, out))
+        bias = ctx.parameter("b", [out], self.bias_init) if self.with_bias else None
+        return activate(ctx, ops.linear(x, weights, bias), self.activation)
+
+
+@layer("softmax")
+class Softmax(Linear):
+    """A `linear` layer whose activation is the softmax."""
+
+    activation: str | None = "softmax"

@@ -1,0 +1,111 @@
+"""Lowerings of the loop and of what belongs to it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import tensorflow as tf
+
+from returnn_tf.backend.arithmetic import at_least_one, select
+from returnn_tf.backend.layout import concat
+from returnn_tf.backend.lowering import Environment, Walk, control_lowering, lowering
+from returnn_tf.backend.sequences import Rows
+from returnn_tf.backend.tensor import Named
+from returnn_tf.graph.node import Node, ancestors
+from returnn_tf.graph.primitives.loops import Append, Backtrack, Carried, Frame, Loop, StepInput
+from returnn_tf.tensor import Dim
+
+Tensors = Sequence[tf.Tensor]
+
+
+@control_lowering(Loop)
+def _loop(op: Loop, node: Node, walk: Walk) -> list[Named]:
+    return _WhileLoop(op, node, walk).run()
+
+
+class _WhileLoop:
+    def __init__(self, op: Loop, node: Node, outer: Walk) -> None:
+        self.op, self.outer, self.operands = op, outer, op.operands(node.inputs)
+        body = ancestors(node.inputs, lambda other: other not in outer.done)
+        self.inputs = [other for other in body if isinstance(other.op, StepInput) and other.op.loop == op.steps]
+        self.frames = {
+            other: self._unstack(outer[other.inputs[0]]) for other in self.inputs if isinstance(other.op, Frame)
+        }
+        self.count = tf.convert_to_tensor(outer[self.operands.steps].as_size(op.steps))
+        self.stacked_layouts: list[tuple[Dim, ...]] = []
+
+    def run(self) -> list[Named]:
+        op, operands = self.op, self.operands
+        initial = [self.outer[wire].laid_out(c.data.dims) for wire, c in zip(operands.initial, op.carries, strict=True)]
+        # An array that was never written has no shape. So there is always one step, and its results may be cut away.
+        steps = tf.maximum(self.count, 1)
+        arrays = [
+            tf.TensorArray(wire.data.dtype, size=0 if op.stops_early else steps, dynamic_size=op.stops_early)
+            for wire in operands.stacked
+        ]
+
+        def goes_on(index: tf.Tensor, carries: Tensors, _: object) -> tf.Tensor:
+            if not op.stops_early:
+                return index < steps
+            (live,) = self._walk(index, carries, frames=False).compute([operands.live])
+            return tf.logical_or(tf.equal(index, 0), tf.reduce_any(live.tensor))
+
+        shapes = [tf.TensorShape([dim.size for dim in carry.data.dims]) for carry in op.carries]
+        invariants = (tf.TensorShape([]), shapes, [tf.TensorShape(None)] * len(arrays))
+        _, carries, arrays = tf.while_loop(goes_on, self._step, (tf.constant(0), initial, arrays), invariants)
+        last = [Named(tensor, carry.data.dims) for tensor, carry in zip(carries, op.carries, strict=True)]
+        stacks = zip(arrays, self.stacked_layouts, strict=True)
+        return last + [Named(array.stack()[: self.count], (op.steps, *layout)) for array, layout in stacks]
+
+    def _step(self, index: tf.Tensor, carries: Tensors, arrays: Sequence[tf.TensorArray]) -> tuple[object, ...]:
+        walk, operands = self._walk(index, carries, frames=True), self.operands
+        (live,) = walk.compute([operands.live])
+        updated = []
+        for carry, old, new in zip(self.op.carries, carries, walk.compute(operands.updated), strict=True):
+            kept = new if carry.varying else select(live, new, Named(old, carry.data.dims))
+            updated.append(kept.laid_out(carry.data.dims))
+            updated[-1].set_shape([dim.size for dim in carry.data.dims])
+        stacked = walk.compute(operands.stacked)
+        self.stacked_layouts = [x.dims for x in stacked]
+        return index + 1, updated, [array.write(index, x.tensor) for array, x in zip(arrays, stacked, strict=True)]
+
+    def _walk(self, index: tf.Tensor, carries: Tensors, *, frames: bool) -> Walk:
+        walk = Walk(self.outer.environment, self.outer.loops | {self.op.steps}, self.outer)
+        carried = {carry.key: tensor for carry, tensor in zip(self.op.carries, carries, strict=True)}
+        for node in self.inputs:
+            if isinstance(node.op, Carried):
+                walk.done[node] = [Named(carried[node.op.key], node.op.data.dims)]
+            elif node not in self.frames:
+                walk.done[node] = [Named(index, ())]
+            elif frames:
+                array, dims = self.frames[node]
+                walk.done[node] = [Named(tf.ensure_shape(array.read(index), [dim.size for dim in dims]), dims)]
+        return walk
+
+    def _unstack(self, x: Named) -> tuple[tf.TensorArray, tuple[Dim, ...]]:
+        """Reading from an array, unlike slicing, has a gradient whose cost does not grow with the sequence."""
+        dims = x.others(self.op.steps)
+        tensor = Named(at_least_one(x, self.op.steps), x.dims).laid_out((self.op.steps, *dims))
+        return tf.TensorArray(tensor.dtype, tf.shape(tensor)[0], clear_after_read=False).unstack(tensor), dims
+
+
+@lowering(Append)
+def _append(op: Append, _: Environment, x: Named, history: Named) -> Named:
+    order = tuple(dim for dim in history.dims if dim in x.dims or dim == op.past)
+    order = (*x.others(*order), *order)
+    return concat([history, Named(x.laid_out(order), order)], op.past)
+
+
+@lowering(Backtrack)
+def _backtrack(op: Backtrack, _: Environment, sources: Named) -> Named:
+    rows = Rows([sources], op.steps, op.beam)
+    flat = rows.flat(sources, op.beam, outer=op.steps)
+    final = tf.broadcast_to(tf.range(int(op.beam)), tf.shape(flat)[1:])
+    # One step more at the start, so that the scan is never empty.
+    earlier = tf.scan(
+        lambda places, step: tf.gather(step, places, batch_dims=1),
+        tf.concat([final[None], flat], 0),
+        final,
+        reverse=True,
+    )
+    return rows.named(tf.concat([earlier, final[None]], 0)[2:], op.beam, outer=op.steps)

@@ -1,0 +1,68 @@
+"""Lowerings of convolution and pooling."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import tensorflow as tf
+
+from returnn_tf.backend.lowering import Environment, lowering
+from returnn_tf.backend.tensor import Named, reshape
+from returnn_tf.graph.primitives.windows import Convolve, Pool, Sliding
+from returnn_tf.tensor import Dim
+
+
+@lowering(Convolve)
+def _convolve(op: Convolve, _: Environment, x: Named, filters: Named) -> Named:
+    weights = filters.laid_out(op.filter_dims)
+    spatial = [sliding.dim for sliding in op.slidings]
+    rows = x.others(*spatial, op.channels)
+    images = x.grouped(rows, *((dim,) for dim in spatial), (op.channels,))
+    strides, dilations, skips = _steps(op.slidings)
+    if op.groups > 1 and op.groups == op.channels.size and len(spatial) <= 2 and set(strides) == {1}:
+        result = _depthwise(images, weights, op.groups, dilations)
+    else:
+        parts = zip(tf.split(images, op.groups, -1), tf.split(weights, op.groups, -1), strict=True)
+        result = tf.concat([tf.nn.convolution(*part, strides, "VALID", dilations=dilations) for part in parts], -1)
+    return _named(result[skips], x, rows, op.slidings, op.filter_dims[-1:])
+
+
+def _depthwise(images: tf.Tensor, weights: tf.Tensor, channels: int, dilations: list[int]) -> tf.Tensor:
+    weights = tf.reshape(weights, [*weights.shape[:-2], channels, -1])
+    if len(dilations) == 2:
+        return tf.nn.depthwise_conv2d(images, weights, [1] * 4, "VALID", dilations=dilations)
+    row = tf.nn.depthwise_conv2d(tf.expand_dims(images, 1), weights[None], [1] * 4, "VALID", dilations=[1, *dilations])
+    return tf.squeeze(row, 1)
+
+
+@lowering(Pool)
+def _pool(op: Pool, _: Environment, x: Named) -> Named:
+    spatial = [sliding.dim for sliding in op.slidings]
+    rest = x.others(*spatial)
+    channels = rest[-1:] if rest and rest[-1].size else ()
+    rows = rest[: len(rest) - len(channels)]
+    images = x.grouped(rows, *((dim,) for dim in spatial), channels)
+    strides, dilations, skips = _steps(op.slidings)
+    sizes = [sliding.size for sliding in op.slidings]
+    if set(dilations) == {1}:
+        pooled = (tf.nn.max_pool if op.mode == "max" else tf.nn.avg_pool)(images, sizes, strides, "VALID")
+    else:
+        pooled = tf.nn.pool(images, sizes, op.mode.upper(), padding="VALID", dilations=dilations)
+    return _named(pooled[skips], x, rows, op.slidings, channels)
+
+
+def _steps(slidings: Sequence[Sliding]) -> tuple[list[int], list[int], tuple[slice, ...]]:
+    """Strides, dilations, and the slice that does the striding if TensorFlow, given dilations, will not."""
+    strides, dilations = [sliding.stride for sliding in slidings], [sliding.dilation for sliding in slidings]
+    if set(dilations) == {1}:
+        return strides, dilations, (slice(None),)
+    return [1] * len(strides), dilations, (slice(None), *(slice(None, None, stride) for stride in strides))
+
+
+def _named(
+    images: tf.Tensor, x: Named, rows: tuple[Dim, ...], slidings: Sequence[Sliding], last: tuple[Dim, ...]
+) -> Named:
+    spatial = [sliding.out.size or tf.shape(images)[axis] for axis, sliding in enumerate(slidings, 1)]
+    if len(rows) != 1 or not last:
+        images = reshape(images, [*x.sizes(rows), *spatial, *map(int, last)])
+    return Named(images, (*rows, *(sliding.out for sliding in slidings), *last))

@@ -1,0 +1,40 @@
+"""The tasks of `rnn.py`. Each compiles the network and checks its data before it imports TensorFlow."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from returnn_tf.config import Config
+from returnn_tf.engine.evaluation import evaluate
+from returnn_tf.engine.forward import forward
+from returnn_tf.engine.search import search
+from returnn_tf.engine.training import initialize_model, train
+from returnn_tf.errors import Place, UserError, suggest
+
+TASKS: dict[str, Callable[[Config], None]] = {
+    "train": train,
+    "eval": evaluate,
+    "forward": forward,
+    "search": search,
+    "initialize_model": initialize_model,
+}
+_UNSUPPORTED_TASKS = (
+    "analyze",
+    "analyze_data",
+    "benchmark",
+    "calc_wer",
+    "classify",
+    "daemon",
+    "hyper_param_tuning",
+    "search_server",
+    "server",
+)
+
+
+def run_task(config: Config) -> None:
+    task = config.get("task", str, "train")
+    if task in _UNSUPPORTED_TASKS:
+        raise UserError(f"RETURNN has the task {task!r}, but it is not supported here.", place=Place.setting("task"))
+    if task not in TASKS:
+        raise UserError(f"There is no task {task!r}. {suggest(task, TASKS)}", place=Place.setting("task"))
+    TASKS[task](config)

@@ -1,0 +1,51 @@
+"""A layer's results on a batch, cut into sequences."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+import numpy as np
+
+from returnn_tf.datasets import Dataset, Vocabulary, open_vocabulary
+from returnn_tf.errors import Place, blame
+from returnn_tf.graph.program import by_sequence
+from returnn_tf.graph.value import Value
+from returnn_tf.network import Network
+
+
+class Output:
+    def __init__(self, network: Network, layer: str) -> None:
+        self.network, self.layer, self.built = network, layer, network.layers[layer]
+        self._parts = by_sequence(self.built.value, network.extern_data.batch)
+        self.data = self._parts["value"].data
+        self.has_beam = "scores" in self._parts
+
+    @property
+    def results(self) -> dict[Hashable, Value]:
+        """What a program must compute."""
+        return {("layer", self.layer, part): value for part, value in self._parts.items()}
+
+    def sequence(self, results: Mapping[Any, np.ndarray], *row: int) -> np.ndarray:
+        """Without its padding. `row` is the place in the batch, and in the beam if there is one."""
+        axes = range(len(self.data.own_axes))
+        real = (slice(results["layer", self.layer, axis][row] if axis in self._parts else None) for axis in axes)
+        return np.asarray(results["layer", self.layer, "value"][(*row, *real)])
+
+    def scores(self, results: Mapping[Any, np.ndarray], row: int) -> list[float]:
+        return list(results["layer", self.layer, "scores"][row].tolist())
+
+    def vocabulary(self, dataset: Dataset) -> Vocabulary | None:
+        """That of the layer's target, or else of the stream whose classes it has."""
+        extern_data, classes = self.network.extern_data, self.data.classes_or_feature
+        same = [key for key, stream in extern_data.streams.items() if classes and stream.data.sparse == classes]
+        for key in (self.built.target, *same, extern_data.default_target):
+            declared = extern_data.streams.get(key or "")
+            if declared is None or not (classes and declared.data.sparse and declared.data.sparse.size == classes.size):
+                continue
+            if declared.vocab is not None:
+                with blame(Place(f"extern_data {key!r}", ("extern_data", str(key), "vocab"))):
+                    return open_vocabulary(declared.vocab)
+            if key in dataset.streams and dataset.streams[key].vocab is not None:
+                return dataset.streams[key].vocab
+        return None

@@ -1,0 +1,81 @@
+"""The task "search": the hypotheses of a layer for every sequence, and their errors where the data has targets."""
+
+from __future__ import annotations
+
+import gzip
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+
+from returnn_tf.config import Config
+from returnn_tf.datasets import Batching, Dataset, Vocabulary, open_dataset
+from returnn_tf.engine import checkpoints
+from returnn_tf.engine.job import Job, Machine, dataset_setting
+from returnn_tf.engine.outputs import Output
+from returnn_tf.engine.scores import Totals, score_results
+from returnn_tf.errors import Place, UserError
+from returnn_tf.files import atomic_path
+from returnn_tf.graph.program import Program
+from returnn_tf.log import log
+from returnn_tf.network import Mode, Network, compile_network
+
+
+def search(config: Config) -> None:
+    layers = config.get("search_output_layer", str | Sequence[str], "output")
+    names = [layers] if isinstance(layers, str) else list(layers)
+    network = compile_network(config, Mode(search=True), outputs=names)
+    outputs = [Output(network, name) for name in names]
+    file = config.get("search_output_file", str | Path)
+    as_text = config.get("search_output_file_format", Literal["txt", "py"], "txt") == "txt"
+    if file and Path(file).exists():
+        raise UserError(f"{file} exists. Remove it, or name another file.", place=Place.setting("search_output_file"))
+
+    name, spec = dataset_setting(config, "search_data", "eval")
+    # Results do not depend on the batch, so sequences of like length may as well share one.
+    dataset = open_dataset(spec, name=name, config=config, default_ordering="sorted_reverse")
+    results = {key: value for output in outputs for key, value in output.results.items()}
+    program = Program(results | (_scores(network, dataset) if config.get("search_do_eval", bool, True) else {}))
+    job = Job(network, program, dataset, Batching.from_config(config, role="search"))
+    vocabularies = [output.vocabulary(dataset) if output.data.sparse else None for output in outputs]
+    machine = Machine(config, [network], checkpoints.for_inference(config), only=program)
+
+    found: dict[int, tuple[str, Any]] = {}
+    totals = Totals()
+    for batch, values in job.run(machine.runner(program), "search", seed=machine.seed, status=totals.__str__):
+        totals.add(values)
+        for row, (index, tag) in enumerate(zip(batch.indices, batch.tags, strict=True)):
+            by_layer = {o.layer: _result(o, v, values, row) for o, v in zip(outputs, vocabularies, strict=True)}
+            found[index] = tag, by_layer[layers] if isinstance(layers, str) else by_layer
+            if not file:
+                log.info(f"{tag}: {found[index][1]}")
+    log.info(f"Searched {len(found)} sequences" + (f": {totals}" if totals.sums else ""))
+    if file:
+        _write(Path(file), [found[index] for index in sorted(found)], as_text)
+
+
+def _scores(network: Network, dataset: Dataset) -> dict[Any, Any]:
+    """The losses whose targets the dataset has."""
+    has = dataset.streams.keys()
+    return score_results(score for score in network.scores if has >= set(Program(score_results([score])).streams))
+
+
+def _result(output: Output, vocabulary: Vocabulary | None, values: Mapping[Any, np.ndarray], row: int) -> Any:
+    def written(*place: int) -> Any:
+        array = output.sequence(values, *place)
+        return array.tolist() if vocabulary is None or array.ndim > 1 else vocabulary.decode(np.atleast_1d(array))
+
+    if not output.has_beam:
+        return written(row)
+    return [(score, written(row, place)) for place, score in enumerate(output.scores(values, row))]
+
+
+def _write(file: Path, results: list[tuple[str, Any]], as_text: bool) -> None:
+    if as_text:
+        text = "".join(f"{result}\n" for _, result in results)
+    else:
+        text = "{\n" + "".join(f"{tag!r}: {result!r},\n" for tag, result in results) + "}\n"
+    with atomic_path(file) as scratch:
+        scratch.write_bytes(gzip.compress(text.encode()) if file.suffix == ".gz" else text.encode())
+    log.info(f"Wrote {file}")

@@ -1,0 +1,23 @@
+"""What `behavior_version` changes for network dicts. Each version includes those before it."""
+
+from enum import IntEnum
+
+LATEST = 30
+
+
+class Change(IntEnum):
+    FROM_IS_REQUIRED = 1
+    NO_OPTIMIZER_FLAGS = 2
+    DOT_HAS_NEW_DEFAULTS = 3
+    BROADCASTING_ALL_SOURCES_IS_EXPLICIT = 4
+    NO_INTEGER_AXES = 5
+    MERGE_DIMS_KEEPS_ORDER = 6
+    NO_AXES_BY_POSITION = 7
+    SPATIAL_DIMS_ARE_EXPLICIT = 8
+    CONV_HAS_BIAS = 10
+    SIZE_ONE_DOES_NOT_STRETCH = 11
+    BATCH_NORM_HAS_NEW_DEFAULTS = 12
+    DIM_TAGS_STAY_APART = 16
+    ZONEOUT_OUTPUTS_MIXED_STATE = 17
+    WINDOW_HAS_NEW_AXIS_ORDER = 18
+    PAD_FOLLOWS_EACH_SEQUENCE = 21

@@ -1,0 +1,109 @@
+"""What a loss class is, and how its terms become the scores of a batch."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, ClassVar, TypeVar
+
+from typing_extensions import dataclass_transform
+
+from returnn_tf.graph import ops
+from returnn_tf.graph.ops.beams import bare
+from returnn_tf.graph.value import Value, constant
+from returnn_tf.network.registry import Registry
+from returnn_tf.tensor import Dim
+
+if TYPE_CHECKING:
+    from returnn_tf.network.context import Context
+
+C = TypeVar("C", bound=type)
+
+
+@dataclass(frozen=True)
+class Terms:
+    """Values to be summed over all their real positions. The sums are reported over the sum of `count`."""
+
+    score: Value | None = None  # what training minimises
+    error: Value | None = None  # only reported
+    count: Value | None = None  # by default, the number of positions of the score, or else of the error
+
+
+@dataclass(frozen=True, kw_only=True)
+class Loss:
+    """A dataclass of the options in `loss_opts`, with one `build`. It always sees whole sequences."""
+
+    scale: float = 1.0
+    """A factor in the objective. It is not in the reported score."""
+    use_normalized_loss: bool = False
+    """Train on the batch's mean, not on its sum."""
+    custom_norm_factor: float | None = None
+    """Normalise by multiplying with this."""
+    custom_inv_norm_factor: Value | None = None
+    """Normalise by the sum of this layer."""
+    use_flatten_frames: bool = True
+    """Has no effect: padding never counts."""
+
+    needs_target: ClassVar[bool] = True
+    takes_beam: ClassVar[bool] = False  # other losses are left out where their layer has a beam
+    recurrent: ClassVar[bool] = False
+    unsupported: ClassVar[Collection[str]] = ()
+
+    def build(self, ctx: Context, output: Value, target: Value) -> Terms:
+        """A loss that needs no target gets the output twice."""
+        raise NotImplementedError
+
+    def out_dim(self, target: Dim) -> Dim:
+        """The size of a layer with this loss that states none."""
+        return target
+
+
+LOSSES: Registry[Loss] = Registry("loss")
+
+
+@dataclass_transform(kw_only_default=True, frozen_default=True)
+def loss(*names: str) -> Callable[[C], C]:
+    """Registers a Loss under the names that a layer may give as its "loss"."""
+    return LOSSES.register(*names)
+
+
+@dataclass(frozen=True)
+class LossUse:
+    ctx: Context
+    loss: Loss
+    output: Value
+    target: Value
+
+
+@dataclass(frozen=True)
+class Score:
+    """One layer's loss on a batch, as scalars."""
+
+    layer: str
+    score: Value | None
+    error: Value | None
+    count: Value
+    objective: Value | None
+
+
+def total(x: Value) -> Value:
+    masked = bare(ops.mask(ops.cast(x, "float32"), 0, x.dims))
+    return ops.reduce(masked, "sum", masked.dims)
+
+
+def summarize(use: LossUse) -> Score:
+    options, shared = use.loss, use.ctx.shared
+    terms = options.build(use.ctx, use.output, use.target)
+    positions = terms.error if terms.score is None else terms.score
+    assert positions is not None
+    if options.custom_norm_factor is not None:
+        count = constant(1 / options.custom_norm_factor)
+    elif options.custom_inv_norm_factor is not None:
+        count = total(options.custom_inv_norm_factor)
+    else:
+        count = total(ops.count(positions, positions.dims) if terms.count is None else terms.count)
+    score, error = (None if x is None else total(x) for x in (terms.score, terms.error))
+    objective, weight = None, options.scale * shared.loss_scale
+    if score is not None and weight:
+        objective = score * weight / ops.maximum(count, 1e-20) if options.use_normalized_loss else score * weight
+    return Score(use.ctx.scope.score_prefix + use.ctx.name, score, error, count, objective)

@@ -1,0 +1,51 @@
+"""What building layers leaves behind, besides their values."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from returnn_tf.errors import Place, UserError
+from returnn_tf.graph.value import Value
+from returnn_tf.network.initializers import Initializer
+from returnn_tf.network.layer import Built
+from returnn_tf.network.loss import LossUse
+
+
+@dataclass(frozen=True)
+class ParameterInfo:
+    name: str
+    value: Value
+    initializer: Initializer
+    trainable: bool
+    place: Place
+    borrowed: bool  # by reuse_params: its owner decides on all but the shape
+    l2: float
+    updater_opts: Mapping[str, Any]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(map(int, self.value.dims))
+
+
+@dataclass
+class Record:
+    """One for the network, and one for each trace of a loop's step. The last trace's joins that around it."""
+
+    layers: dict[str, Built] = field(default_factory=dict)  # by path
+    parameters: dict[str, ParameterInfo] = field(default_factory=dict)
+    losses: list[LossUse] = field(default_factory=list)
+    assignments: dict[str, Value] = field(default_factory=dict)  # parameter -> its value after this batch
+    looks_across_time: bool = False
+
+    def declare(self, info: ParameterInfo) -> None:
+        known = self.parameters.setdefault(info.name, info)
+        if known.shape != info.shape:
+            raise UserError(
+                f"The parameter {info.name} needs the shape {info.shape} here, "
+                f"but {known.shape} in {known.place.label}, which shares it.",
+                place=info.place,
+            )
+        if known.borrowed and not info.borrowed:
+            self.parameters[info.name] = info

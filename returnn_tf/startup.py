@@ -1,0 +1,65 @@
+"""Imports TensorFlow without its noise, and picks the device."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import os
+import sys
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from returnn_tf.config import Config
+from returnn_tf.errors import Place, UserError
+
+
+def start_tensorflow(config: Config) -> frozenset[str]:
+    """Returns the native ops that graphs may use. They are for the CPU, so a GPU gets none."""
+    device = config.get("device", str)
+    if device not in (None, "cpu", "gpu"):
+        raise UserError(f'The device is "cpu" or "gpu", not {device!r}.', place=Place.setting("device"))
+    session = config.get("tf_session_opts", Mapping[str, Any], {})
+    with quiet_tensorflow():
+        import tensorflow as tf
+
+        with contextlib.suppress(RuntimeError):  # TensorFlow has run already, and these are fixed
+            if device == "cpu":
+                tf.config.set_visible_devices([], "GPU")
+            tf.config.threading.set_intra_op_parallelism_threads(
+                session.get("intra_op_parallelism_threads", _threads())
+            )
+            tf.config.threading.set_inter_op_parallelism_threads(
+                session.get("inter_op_parallelism_threads", _threads())
+            )
+        gpus = [] if device == "cpu" else tf.config.list_logical_devices("GPU")
+    if device == "gpu" and not gpus:
+        raise UserError("TensorFlow finds no GPU. Use ++device cpu to run without.", place=Place.setting("device"))
+
+    from returnn_tf.backend.lowering import NATIVE_OPS
+    from returnn_tf.native import library
+
+    return NATIVE_OPS if not gpus and library.available() else frozenset()
+
+
+@contextlib.contextmanager
+def quiet_tensorflow() -> Iterator[None]:
+    """Parts of TensorFlow write to standard error whatever its log level is. Setting that level to 0 shows it all."""
+    if os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "0":
+        yield
+        return
+    sys.stderr.flush()
+    saved = os.dup(2)
+    try:
+        with open(os.devnull, "w") as nowhere:
+            os.dup2(nowhere.fileno(), 2)
+        yield
+    finally:
+        os.dup2(saved, 2)
+        os.close(saved)
+        logging.getLogger("tensorflow").setLevel(logging.ERROR)
+
+
+def _threads() -> int:
+    """What a job scheduler allows. 0 leaves it to TensorFlow."""
+    text = os.environ.get("OMP_NUM_THREADS", "")
+    return int(text) if text.isdigit() else 0
