@@ -43,15 +43,18 @@ ALWAYS_INLINE void multiply_tile(const float* const (&a)[kRows], const float* pa
     UNROLLED for (int part = 0; part < kParts; ++part) add_outer_product(sums[part], a, k + part, panel);
   }
   for (; kParts > 1 && k < depth; ++k) add_outer_product(sums[0], a, k, panel);
+  const bool is_whole = columns >= kPanelWidth;
+  float edge[kRows][kPanelWidth];  // the last tile of a strip may reach beyond c
   UNROLLED for (int row = 0; row < kRows; ++row) {
     UNROLLED for (int half = 0; half < 2; ++half) {
-      const Index column = half * kLanes;
-      if (column >= columns) continue;
       Floats sum = sums[0][row][half];
       UNROLLED for (int part = 1; part < kParts; ++part) sum += sums[part][row][half];
-      if (addend) sum += load(addend[row] + column, columns - column);
-      store(c[row] + column, sum, columns - column);
+      if (is_whole && addend) sum += load(addend[row] + half * kLanes);
+      store((is_whole ? c[row] : edge[row]) + half * kLanes, sum);
     }
+  }
+  for (int row = 0; !is_whole && row < kRows; ++row) {
+    for (Index i = 0; i < columns; ++i) c[row][i] = addend ? addend[row][i] + edge[row][i] : edge[row][i];
   }
 }
 

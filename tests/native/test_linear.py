@@ -16,7 +16,7 @@ def check(leading, inputs, outputs, native):
     x[~mask] = d_y[~mask] = np.nan
 
     y, (d_x, d_w, d_b) = differentiate(lambda *a: masked_linear(*a, mask, native=native), [x, w, b], d_y)
-    x, d_y = np.float64(x), np.float64(d_y)
+    x, d_y = x.astype(np.float64), d_y.astype(np.float64)
     assert_close(y, np.where(mask[..., None], x @ w + b, 0))
     assert_close(d_x, np.where(mask[..., None], d_y @ w.T, 0))
     assert_close(d_w, x[mask].T @ d_y[mask])
