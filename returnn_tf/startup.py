@@ -35,7 +35,7 @@ def start_tensorflow(config: Config) -> frozenset[str]:
     if device == "gpu" and not gpus:
         raise UserError("TensorFlow finds no GPU. Use ++device cpu to run without.", place=Place.setting("device"))
 
-    from returnn_tf.backend.lowering import NATIVE_OPS
+    from returnn_tf.backend.walk import NATIVE_OPS
     from returnn_tf.native import library
 
     return NATIVE_OPS if not gpus and library.available() else frozenset()

@@ -1,6 +1,6 @@
 """Lowering: from primitives to TensorFlow ops, in whichever TensorFlow context is current."""
 
-from returnn_tf.backend import arithmetic, layout, loops, opaque, sequences, sources, windows  # noqa: F401
-from returnn_tf.backend.lowering import Environment, lower
+from returnn_tf.backend import lowerings  # noqa: F401
+from returnn_tf.backend.walk import Environment, lower
 
 __all__ = ["Environment", "lower"]

@@ -62,10 +62,11 @@ def evaluate(config: Config) -> None:
     machine = Machine(config, [evaluator.network], checkpoint)
     results = evaluator.run(machine, max(checkpoint.epoch if checkpoint else 0, 1))
     if file := config.get("eval_output_file", str):
-        kinds = {"cost": "score", "error": "error"}
+        kinds = {"score": "cost", "error": "error"}
         written = {
             name: {
-                f"{word}:{layer}": mean for word, kind in kinds.items() for layer, mean in totals.by_layer(kind).items()
+                kind: {f"{word}:{key}": mean for key, mean in totals.by_layer(kind).items()}
+                for kind, word in kinds.items()
             }
             for name, totals in results.items()
         }

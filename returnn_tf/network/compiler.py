@@ -14,7 +14,7 @@ from returnn_tf.network import behavior, tasks
 from returnn_tf.network.extern_data import ExternData
 from returnn_tf.network.layer import Built, Mode
 from returnn_tf.network.loss import Score, summarize
-from returnn_tf.network.record import ParameterInfo, Record
+from returnn_tf.network.record import ParameterInfo, Record, Tap
 from returnn_tf.network.scope import Compilation, Scope
 
 
@@ -25,6 +25,8 @@ class Network:
     parameters: Mapping[str, ParameterInfo]
     scores: list[Score]
     assignments: Mapping[str, Value]
+    kept: Mapping[str, Value]
+    taps: list[Tap]
     looks_across_time: bool  # if not, sequences may be cut and joined
 
     def objective(self, *, with_penalties: bool = True) -> Value:
@@ -68,7 +70,14 @@ def compile_network(
             scores.append(summarize(use))
     asked_for = {name: built for name in outputs if (built := root.built[name])}
     return Network(
-        extern_data, record.layers | asked_for, record.parameters, scores, record.assignments, record.looks_across_time
+        extern_data,
+        record.layers | asked_for,
+        record.parameters,
+        scores,
+        record.assignments,
+        record.kept,
+        record.taps,
+        record.looks_across_time,
     )
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import zlib
 from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -19,6 +20,7 @@ from returnn_tf.network import dropout, parameters
 from returnn_tf.network.behavior import Change
 from returnn_tf.network.initializers import Init
 from returnn_tf.network.layer import Built
+from returnn_tf.network.record import Receiver, Tap
 from returnn_tf.tensor import Axes, Data, Dim, find_axes, find_axis
 from returnn_tf.tensor.axes import counts_positions
 from returnn_tf.tensor.dim import Kind
@@ -161,6 +163,10 @@ class Context:
     def assign(self, name: str, value: Value) -> None:
         """Gives the parameter LAYER/NAME a new value, after this batch."""
         parameters.assign(self, name, value)
+
+    def tap(self, values: Mapping[str, Value], open_receiver: Callable[[], AbstractContextManager[Receiver]]) -> None:
+        """Hands the values to Python after each batch, cut into sequences. In a loop, they are stacked first."""
+        self.scope.record.taps.append(Tap(values, open_receiver))
 
     def expose(self, name: str, value: Value) -> None:
         """Lets other layers read the value as "LAYER/NAME"."""

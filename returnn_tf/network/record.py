@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any
+
+import numpy as np
 
 from returnn_tf.errors import Place, UserError
 from returnn_tf.graph.value import Value
@@ -29,6 +32,18 @@ class ParameterInfo:
         return tuple(map(int, self.value.dims))
 
 
+# Gets a batch's tags, and for each name an array for each sequence.
+Receiver = Callable[[Sequence[str], Mapping[str, Sequence[np.ndarray]]], None]
+
+
+@dataclass(frozen=True)
+class Tap:
+    """Values that go to Python after each batch. `open` is entered once for each pass over a dataset."""
+
+    values: Mapping[str, Value]
+    open: Callable[[], AbstractContextManager[Receiver]]
+
+
 @dataclass
 class Record:
     """One for the network, and one for each trace of a loop's step. The last trace's joins that around it."""
@@ -37,6 +52,8 @@ class Record:
     parameters: dict[str, ParameterInfo] = field(default_factory=dict)
     losses: list[LossUse] = field(default_factory=list)
     assignments: dict[str, Value] = field(default_factory=dict)  # parameter -> its value after this batch
+    kept: dict[str, Value] = field(default_factory=dict)  # name of a Kept node -> its value in the next batch
+    taps: list[Tap] = field(default_factory=list)
     looks_across_time: bool = False
 
     def declare(self, info: ParameterInfo) -> None:

@@ -16,7 +16,7 @@ from returnn_tf.network import references
 from returnn_tf.network.context import Context
 from returnn_tf.network.layer import Built, Layer
 from returnn_tf.network.loss import LossUse
-from returnn_tf.network.record import Record
+from returnn_tf.network.record import Record, Tap
 from returnn_tf.network.scope import Lookup, Scope
 from returnn_tf.network.tasks import Task
 
@@ -128,6 +128,7 @@ class Unit:
         visible = [built.value for built in parts.values()]
         for use in record.losses:
             visible += [use.output, use.target, *references.values_in(use.loss)]
+        visible += [x for tap in record.taps for x in tap.values.values()]
         loop = FinishedLoop(step, visible, include_eos=self.include_eos, may_move_work=self.may_move_work)
 
         def whole(x: Value) -> Value:
@@ -139,6 +140,7 @@ class Unit:
                 outer.losses.append(LossUse(use.ctx, options, loop.stack(use.output), whole(use.target)))
         for info in record.parameters.values():
             outer.declare(info)
+        outer.taps += [Tap({name: whole(x) for name, x in tap.values.items()}, tap.open) for tap in record.taps]
         outer.assignments.update(record.assignments)
         for name, built in parts.items():
             self.ctx.parts[name] = functools.partial(_stacked, loop, built)

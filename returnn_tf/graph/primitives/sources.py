@@ -43,6 +43,13 @@ class Parameter(Source):
 
 
 @dataclass(frozen=True)
+class Kept(Source):
+    """What the batch before left under this name. At first its dynamic axes are empty. It is in no checkpoint."""
+
+    name: str
+
+
+@dataclass(frozen=True)
 class Constant(Source):
     content: bytes  # hashable, unlike an array
 

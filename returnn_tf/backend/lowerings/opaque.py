@@ -6,8 +6,8 @@ from dataclasses import replace
 
 import tensorflow as tf
 
-from returnn_tf.backend.lowering import Environment, lowering
 from returnn_tf.backend.tensor import Named, reshape, size_among
+from returnn_tf.backend.walk import Environment, lowering
 from returnn_tf.errors import UserError, blame, user_code
 from returnn_tf.graph.primitives.opaque import Argument, Opaque
 from returnn_tf.tensor import BATCH, Data, Dim

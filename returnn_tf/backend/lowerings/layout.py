@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import tensorflow as tf
 
-from returnn_tf.backend.arithmetic import at_least_one
-from returnn_tf.backend.lowering import Environment, lowering
+from returnn_tf.backend.lowerings.arithmetic import at_least_one
 from returnn_tf.backend.tensor import Named, joint_order, reshape
+from returnn_tf.backend.walk import Environment, lowering
 from returnn_tf.graph.primitives.layout import Broadcast, Concat, Gather, Merge, Rename, Slice, Split, View
 from returnn_tf.tensor import Dim
 

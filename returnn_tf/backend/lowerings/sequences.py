@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import tensorflow as tf
 
-from returnn_tf.backend.lowering import Environment, lowering
 from returnn_tf.backend.tensor import Named, joint_order, ungrouped
+from returnn_tf.backend.walk import Environment, lowering
 from returnn_tf.graph.primitives.sequences import EditDistance, Lstm, LstmStep
 from returnn_tf.native.edit_distance import edit_distance
 from returnn_tf.native.lstm import lstm, lstm_step

@@ -5,9 +5,19 @@ from __future__ import annotations
 import numpy as np
 import tensorflow as tf
 
-from returnn_tf.backend.lowering import Environment, lowering
 from returnn_tf.backend.tensor import Named
-from returnn_tf.graph.primitives.sources import Constant, Counter, Parameter, Positions, Random, SizeOf, Source, Stream
+from returnn_tf.backend.walk import Environment, lowering
+from returnn_tf.graph.primitives.sources import (
+    Constant,
+    Counter,
+    Kept,
+    Parameter,
+    Positions,
+    Random,
+    SizeOf,
+    Source,
+    Stream,
+)
 
 _SAMPLERS = {
     "uniform": tf.random.stateless_uniform,
@@ -17,6 +27,7 @@ _SAMPLERS = {
 
 
 @lowering(Stream)
+@lowering(Kept)
 @lowering(Counter)
 @lowering(Parameter)
 def _fed(op: Source, environment: Environment) -> Named:

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
-from returnn_tf.backend.arithmetic import at_least_one, select
-from returnn_tf.backend.layout import concat
-from returnn_tf.backend.lowering import Environment, Walk, control_lowering, lowering
-from returnn_tf.backend.sequences import Rows
+from returnn_tf.backend.lowerings.arithmetic import at_least_one, select
+from returnn_tf.backend.lowerings.layout import concat
+from returnn_tf.backend.lowerings.sequences import Rows
 from returnn_tf.backend.tensor import Named
+from returnn_tf.backend.walk import Environment, Walk, control_lowering, lowering
 from returnn_tf.graph.node import Node, ancestors
 from returnn_tf.graph.primitives.loops import Append, Backtrack, Carried, Frame, Loop, StepInput
 from returnn_tf.tensor import Dim

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
-from returnn_tf.backend.lowering import Environment, lowering
 from returnn_tf.backend.tensor import Named, reshape
+from returnn_tf.backend.walk import Environment, lowering
 from returnn_tf.graph.primitives.windows import Convolve, Pool, Sliding
 from returnn_tf.tensor import Dim
 

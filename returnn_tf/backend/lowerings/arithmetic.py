@@ -8,8 +8,8 @@ from collections.abc import Callable, Sequence
 import tensorflow as tf
 
 from returnn_tf.backend.checks import require
-from returnn_tf.backend.lowering import Environment, lowering
 from returnn_tf.backend.tensor import Named, joint_order, ungrouped
+from returnn_tf.backend.walk import Environment, lowering
 from returnn_tf.graph.primitives.arithmetic import (
     Cast,
     CumulativeSum,

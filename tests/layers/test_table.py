@@ -1,0 +1,70 @@
+"""Runs the same checks on every row of every rows_*.py here."""
+
+import runpy
+from pathlib import Path
+
+import numpy as np
+import pytest
+from harness import Net, assert_close, assert_independent_of_batch
+from layer_table import LABEL_LENGTHS, LENGTHS, STREAMS
+
+from returnn_tf.network import Mode
+from returnn_tf.network.layer import LAYERS
+from returnn_tf.network.loss import LOSSES
+
+FAMILIES = {file.stem: runpy.run_path(str(file))["ROWS"] for file in sorted(Path(__file__).parent.glob("rows_*.py"))}
+ROWS = [pytest.param(row, id=f"{family}:{row}") for family, rows in FAMILIES.items() for row in rows]
+
+
+def net_of(row, streams):
+    network = {
+        "gain": {"class": "variable", "shape": (6,), "is_output_layer": True},
+        "x": {"class": "combine", "kind": "mul", "from": ["data", "gain"]},
+        **row.helpers,
+        "output": {"from": "x", **row.layer},
+    }
+    settings = {"mode": Mode(score=True), **row.settings}
+    return Net(network, {**streams, **row.streams}, values={"gain/gain": np.ones(6)}, **settings)
+
+
+@pytest.mark.parametrize("row", ROWS)
+def test_row(row):
+    """One test does all checks, as compiling for TensorFlow is what takes the time."""
+    net = net_of(row, STREAMS)
+    sequences = net.sequences(LENGTHS, labels=LABEL_LENGTHS)
+    outputs = net.forward(sequences)
+
+    data = net.output.built.value.data
+    assert repr(data) == row.template
+    for output in [pair[1] for best in outputs for pair in best] if net.output.has_beam else outputs:
+        assert output.dtype == data.dtype
+        assert all(dim.size in (None, size) for dim, size in zip(net.output.data.own_axes, output.shape, strict=True))
+
+    if row.reference and "loss" in row.layer:
+        sums = net.scores(sequences)
+        found = sums.get(("score", "output"), sums.get(("error", "output")))
+        assert_close(found, sum(row.reference(sequence, net.values) for sequence in sequences), 1e-4)
+    elif row.reference:
+        assert_close(outputs, [row.reference(sequence, net.values) for sequence in sequences])
+
+    if row.mixes_batch:
+        assert all(np.isfinite(gradient).all() for gradient in net.gradients(sequences).values())
+    else:
+        assert_independent_of_batch(net, sequences, gradients=data.is_float or "loss" in row.layer)
+
+    if not (row.sees_axis_order or row.mixes_batch):
+        # [F, T, B], both as the config sees it and, but for the batch axis, in memory.
+        turned = net_of(row, {**STREAMS, "data": {"dims": STREAMS["data"]["dims"][::-1]}})
+        assert_close(turned.forward([{**sequence, "data": sequence["data"].T} for sequence in sequences]), outputs)
+
+
+def test_every_layer_class_has_a_row():
+    tested = {LAYERS.find(row.layer["class"]) for rows in FAMILIES.values() for row in rows}
+    ours = {name: cls for name, cls in LAYERS.classes.items() if cls.__module__.startswith("returnn_tf.")}
+    assert [name for name, cls in ours.items() if cls not in tested] == []
+
+
+def test_every_loss_has_a_row():
+    tested = {LOSSES.find(row.layer["loss"]) for rows in FAMILIES.values() for row in rows if "loss" in row.layer}
+    ours = {name: cls for name, cls in LOSSES.classes.items() if cls.__module__.startswith("returnn_tf.")}
+    assert [name for name, cls in ours.items() if cls not in tested] == []
