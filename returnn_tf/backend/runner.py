@@ -11,7 +11,7 @@ import tensorflow as tf
 from returnn_tf.backend import Environment, lower
 from returnn_tf.backend.checks import explained_failures
 from returnn_tf.backend.model import Model
-from returnn_tf.graph.primitives.sources import SEED, Counter, Parameter, Source, Stream
+from returnn_tf.graph.primitives.sources import SEED, Counter, Kept, Parameter, Source, Stream
 from returnn_tf.graph.program import Program
 
 Tensors = dict[Hashable, tf.Tensor]
@@ -20,28 +20,31 @@ Finish = Callable[[Tensors, Mapping[str, tf.Tensor]], Tensors]
 
 
 class Runner:
+    """The result ("kept", NAME) is what the source `Kept` of that name gives in the next batch."""
+
     def __init__(
         self, program: Program, model: Model, native_ops: frozenset[str], finish: Finish | None = None
     ) -> None:
-        self._streams = list({(n.op.key, n.op.axis): n.op for n in program.nodes if isinstance(n.op, Stream)}.values())
+        inputs = {_key(node.op): node.op for node in program.nodes if isinstance(node.op, (Stream, Kept))}
+        self._inputs = list(inputs.values())
         self._keys: list[Hashable] = []
+        self.kept: dict[str, np.ndarray] = {}
 
-        def run(seed: tf.Tensor, *streams: tf.Tensor) -> list[tf.Tensor]:
-            fed = {(op.key, op.axis): tensor for op, tensor in zip(self._streams, streams, strict=True)}
+        def run(seed: tf.Tensor, *tensors: tf.Tensor) -> list[tf.Tensor]:
+            fed = dict(zip(inputs, tensors, strict=True))
             read = {name: model.variables[name].read_value() for name in program.parameters}
 
             def feed(op: Source) -> tf.Tensor:
                 if isinstance(op, Counter):
                     return seed if op.name == SEED else model.global_step.read_value()
-                assert isinstance(op, (Parameter, Stream))
-                return read[op.name] if isinstance(op, Parameter) else fed[op.key, op.axis]
+                return read[op.name] if isinstance(op, Parameter) else fed[_key(op)]
 
             results = lower(program.wires, Environment(feed, native_ops))
             results = finish(results, read) if finish else results
             self._keys = list(results)
             return list(results.values())
 
-        specs = [tf.TensorSpec([dim.size for dim in op.data.dims], op.data.dtype) for op in self._streams]
+        specs = [tf.TensorSpec([dim.size for dim in op.data.dims], op.data.dtype) for op in self._inputs]
         self.function = tf.function(run, autograph=False).get_concrete_function(tf.TensorSpec([], tf.int64), *specs)
 
     def __call__(
@@ -51,8 +54,21 @@ class Runner:
         tags: Sequence[str],
         seed: int = 0,
     ) -> dict[Any, np.ndarray]:
-        arrays = [data[op.key] if op.axis is None else lengths[op.key][op.axis] for op in self._streams]
-        tensors = [tf.constant(array, op.data.dtype) for op, array in zip(self._streams, arrays, strict=True)]
+        def array(op: Stream | Kept) -> np.ndarray:
+            if isinstance(op, Stream):
+                return data[op.key] if op.axis is None else lengths[op.key][op.axis]
+            if op.name in self.kept:
+                return self.kept[op.name]
+            return np.zeros([dim.size or 0 for dim in op.data.dims], op.data.dtype)
+
+        tensors = [tf.constant(array(op), op.data.dtype) for op in self._inputs]
         with explained_failures(tags):
-            results = self.function(tf.constant(seed, tf.int64), *tensors)
-        return {key: np.asarray(tensor) for key, tensor in zip(self._keys, results, strict=True)}
+            outputs = self.function(tf.constant(seed, tf.int64), *tensors)
+        results = {key: np.asarray(tensor) for key, tensor in zip(self._keys, outputs, strict=True)}
+        self.kept = {key[1]: x for key, x in results.items() if isinstance(key, tuple) and key[0] == "kept"}
+        return results
+
+
+def _key(op: Source) -> Hashable:
+    assert isinstance(op, (Stream, Kept))
+    return (op.key, op.axis) if isinstance(op, Stream) else op.name

@@ -12,7 +12,6 @@ from returnn_tf.engine.job import Job, Machine
 from returnn_tf.engine.scores import Totals, score_results
 from returnn_tf.errors import Place, UserError
 from returnn_tf.files import write_text
-from returnn_tf.graph.program import Program
 from returnn_tf.graph.value import Value
 from returnn_tf.log import log
 from returnn_tf.network import Mode, Network, compile_network
@@ -29,14 +28,13 @@ def scoring_results(network: Network) -> dict[Hashable, Value]:
 class Evaluator:
     def __init__(self, config: Config) -> None:
         self.network = compile_network(config, Mode(score=True))
-        self.program = Program(scoring_results(self.network))
         given = {name: config.typed_value(name) for name in ("dev", "eval") if config.typed_value(name) is not None}
         self.jobs = {}
         for name, spec in (given | dict(config.get("eval_datasets", Mapping[str, Any], {}))).items():
             dataset = open_dataset(spec, name=name, config=config, default_ordering="sorted")
             role: Any = "dev" if name == "dev" else "eval"
             batching = Batching.from_config(config, role=role, frames=not self.network.looks_across_time)
-            self.jobs[name] = Job(self.network, self.program, dataset, batching)
+            self.jobs[name] = Job(self.network, scoring_results(self.network), dataset, batching)
         self._runner: Runner | None = None
 
     def run(self, machine: Machine, epoch: int) -> dict[str, Totals]:
@@ -44,7 +42,7 @@ class Evaluator:
 
         results = {}
         for name, job in self.jobs.items():
-            self._runner = self._runner or machine.runner(self.program, assigning(machine.model))
+            self._runner = self._runner or machine.runner(job.program, assigning(machine.model))
             results[name] = totals = Totals()
             for _, values in job.run(self._runner, name, seed=machine.seed, epoch=epoch, status=totals.__str__):
                 totals.add(values)

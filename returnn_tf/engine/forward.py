@@ -10,7 +10,6 @@ from returnn_tf.engine import checkpoints
 from returnn_tf.engine.job import Job, Machine, dataset_setting
 from returnn_tf.engine.outputs import Output
 from returnn_tf.errors import Place, UserError
-from returnn_tf.graph.program import Program
 from returnn_tf.log import log
 from returnn_tf.network import Mode, compile_network
 
@@ -24,21 +23,20 @@ def forward(config: Config) -> None:
             f"The layer {layer!r} has a beam, which HDF cannot hold. Forward a decide layer, or use the task search."
         )
         raise UserError(message, place=Place.setting("forward_output_layer"))
-    program = Program(output.results)
     name, spec = dataset_setting(config, "forward_data", "eval")
     dataset = open_dataset(spec, name=name, config=config, default_ordering="sorted")
-    job = Job(network, program, dataset, Batching.from_config(config, role="forward"))
+    job = Job(network, output.results, dataset, Batching.from_config(config, role="forward"))
     checkpoint = checkpoints.for_inference(config)
     file = Path(config.get("output_file", str | Path, f"dump-fwd-epoch-{checkpoint.epoch if checkpoint else 0}.hdf"))
     if file.exists() and not config.get("forward_override_hdf_output", bool, False):
         message = f"{file} exists. Remove it, or set forward_override_hdf_output."
         raise UserError(message, place=Place.setting("output_file"))
 
-    machine = Machine(config, [network], checkpoint, only=program)
+    machine = Machine(config, [network], checkpoint, only=job.program)
     dim, vocabulary = output.data.classes_or_feature, output.vocabulary(dataset)
     shape = tuple(axis.size for axis in output.data.own_axes)
     with HdfWriter(file, dim=dim and dim.size, labels=vocabulary and vocabulary.labels, shape=shape) as writer:
-        for batch, results in job.run(machine.runner(program), "forward", seed=machine.seed):
+        for batch, results in job.run(machine.runner(job.program), "forward", seed=machine.seed):
             for row, tag in enumerate(batch.tags):
                 writer.add(tag, output.sequence(results, row))
     log.info(f"Wrote {file}")

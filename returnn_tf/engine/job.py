@@ -10,6 +10,7 @@ import numpy as np
 from returnn_tf.config import Config
 from returnn_tf.datasets import Batch, Batching, Dataset, Stream, batches, check_batch, check_streams
 from returnn_tf.engine.checkpoints import Checkpoint
+from returnn_tf.engine.effects import Effects
 from returnn_tf.engine.progress import Progress
 from returnn_tf.errors import UserError
 from returnn_tf.graph.program import Program
@@ -58,19 +59,23 @@ class Machine:
 
 
 class Job:
-    def __init__(self, network: Network, program: Program, dataset: Dataset, batching: Batching) -> None:
-        self.dataset, self.batching = dataset, batching
-        self.streams = declared_streams(network, program)
+    def __init__(self, network: Network, results: Any, dataset: Dataset, batching: Batching) -> None:
+        self.dataset, self.batching, self.effects = dataset, batching, Effects(network)
+        self.program = Program(results | self.effects.results)
+        self.streams = declared_streams(network, self.program)
         check_streams(dataset, self.streams)
 
     def run(
         self, runner: Runner, label: str, *, seed: int, epoch: int = 1, status: Callable[[], str] = str
     ) -> Iterator[tuple[Batch, dict[Any, np.ndarray]]]:
         """Yields each batch with its results. `status` gives the text beside the progress."""
-        with Progress(label) as progress:
+        runner.kept = {}
+        with Progress(label) as progress, self.effects.receiving() as deliver:
             for number, batch in enumerate(batches(self.dataset, epoch, self.streams, self.batching)):
                 check_batch(batch, self.streams)
-                yield batch, runner(batch.data, batch.lengths, batch.tags, hash((seed, epoch, number)) >> 24)
+                results = runner(batch.data, batch.lengths, batch.tags, hash((seed, epoch, number)) >> 24)
+                deliver(batch.tags, results)
+                yield batch, results
                 progress.show(batch.progress, status)
 
 

@@ -14,26 +14,36 @@ from returnn_tf.graph.value import Value
 from returnn_tf.network import Network
 
 
-class Output:
-    def __init__(self, network: Network, layer: str) -> None:
-        self.network, self.layer, self.built = network, layer, network.layers[layer]
-        self._parts = by_sequence(self.built.value, network.extern_data.batch)
+class Sequences:
+    """Any value of a network. `key` tells its results from those of others."""
+
+    def __init__(self, network: Network, value: Value, key: Hashable) -> None:
+        self._key, self._parts = key, by_sequence(value, network.extern_data.batch)
         self.data = self._parts["value"].data
         self.has_beam = "scores" in self._parts
 
     @property
     def results(self) -> dict[Hashable, Value]:
         """What a program must compute."""
-        return {("layer", self.layer, part): value for part, value in self._parts.items()}
+        return {("layer", self._key, part): value for part, value in self._parts.items()}
 
     def sequence(self, results: Mapping[Any, np.ndarray], *row: int) -> np.ndarray:
         """Without its padding. `row` is the place in the batch, and in the beam if there is one."""
         axes = range(len(self.data.own_axes))
-        real = (slice(results["layer", self.layer, axis][row] if axis in self._parts else None) for axis in axes)
-        return np.asarray(results["layer", self.layer, "value"][(*row, *real)])
+        real = (slice(results["layer", self._key, axis][row] if axis in self._parts else None) for axis in axes)
+        return np.asarray(results["layer", self._key, "value"][(*row, *real)])
+
+    def rows(self, results: Mapping[Any, np.ndarray]) -> list[tuple[int, ...]]:
+        return list(np.ndindex(results["layer", self._key, "value"].shape[: 1 + self.has_beam]))
 
     def scores(self, results: Mapping[Any, np.ndarray], row: int) -> list[float]:
-        return list(results["layer", self.layer, "scores"][row].tolist())
+        return list(results["layer", self._key, "scores"][row].tolist())
+
+
+class Output(Sequences):
+    def __init__(self, network: Network, layer: str) -> None:
+        self.network, self.layer, self.built = network, layer, network.layers[layer]
+        super().__init__(network, self.built.value, layer)
 
     def vocabulary(self, dataset: Dataset) -> Vocabulary | None:
         """That of the layer's target, or else of the stream whose classes it has."""

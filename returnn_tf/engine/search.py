@@ -36,14 +36,14 @@ def search(config: Config) -> None:
     # Results do not depend on the batch, so sequences of like length may as well share one.
     dataset = open_dataset(spec, name=name, config=config, default_ordering="sorted_reverse")
     results = {key: value for output in outputs for key, value in output.results.items()}
-    program = Program(results | (_scores(network, dataset) if config.get("search_do_eval", bool, True) else {}))
-    job = Job(network, program, dataset, Batching.from_config(config, role="search"))
+    results |= _scores(network, dataset) if config.get("search_do_eval", bool, True) else {}
+    job = Job(network, results, dataset, Batching.from_config(config, role="search"))
     vocabularies = [output.vocabulary(dataset) if output.data.sparse else None for output in outputs]
-    machine = Machine(config, [network], checkpoints.for_inference(config), only=program)
+    machine = Machine(config, [network], checkpoints.for_inference(config), only=job.program)
 
     found: dict[int, tuple[str, Any]] = {}
     totals = Totals()
-    for batch, values in job.run(machine.runner(program), "search", seed=machine.seed, status=totals.__str__):
+    for batch, values in job.run(machine.runner(job.program), "search", seed=machine.seed, status=totals.__str__):
         totals.add(values)
         for row, (index, tag) in enumerate(zip(batch.indices, batch.tags, strict=True)):
             by_layer = {o.layer: _result(o, v, values, row) for o, v in zip(outputs, vocabularies, strict=True)}

@@ -15,7 +15,6 @@ from returnn_tf.engine.optimizers import update_rule
 from returnn_tf.engine.schedule import Schedule
 from returnn_tf.engine.scores import Totals
 from returnn_tf.errors import UserError
-from returnn_tf.graph.program import Program
 from returnn_tf.log import log
 from returnn_tf.network import Mode, compile_network
 
@@ -33,14 +32,14 @@ def initialize_model(config: Config) -> None:
 
 def train(config: Config) -> None:
     network = compile_network(config, TRAINING)
-    program = Program({"objective": network.objective(), **scoring_results(network)})
+    wanted = {"objective": network.objective(), **scoring_results(network)}
     rule, schedule = update_rule(config), Schedule(config)
     if config.typed_value("train") is None:
         raise UserError("There is no dataset to train on. Set `train`.")
     ordering = config.get("batching", str, "default")
     dataset = open_dataset(config.typed_value("train"), name="train", config=config, default_ordering=ordering)
     job = Job(
-        network, program, dataset, Batching.from_config(config, role="train", frames=not network.looks_across_time)
+        network, wanted, dataset, Batching.from_config(config, role="train", frames=not network.looks_across_time)
     )
     evaluator = Evaluator(config)
     last_epoch, model, interval = (
@@ -58,7 +57,7 @@ def train(config: Config) -> None:
     from returnn_tf.backend.updates import Updater
 
     updater = Updater(machine.model, [name for name, info in network.parameters.items() if info.trainable], rule)
-    runner = machine.runner(program, updater)
+    runner = machine.runner(job.program, updater)
     log.info(f"Training {sum(math.prod(network.parameters[name].shape) for name in updater.trainable):,} parameters")
     for epoch in range(first_epoch, last_epoch + 1):
         began, totals = time.monotonic(), Totals()
