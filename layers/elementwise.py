@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import field
 from typing import Any, Literal
 
@@ -32,24 +32,12 @@ def aligned_sources(ctx: Context, allow_broadcast_all_sources: bool | None) -> l
     return sources
 
 
-@layer("copy")
-class Copy(Layer):
-    """Its sources, concatenated along their features."""
-
-    extra_deps: Sequence[Value] = ()
-    """Layers that must be built first. They change no value."""
-
-    follows_sources = True
-
-    def build(self, ctx: Context) -> Value:
-        if len(ctx.source_layers) == 1:
-            ctx.last_state.update(ctx.source_layers[0].last_state)
-        return ctx.input
-
-
 @layer("activation")
 class Activation(Layer):
-    """Applies an activation."""
+    """Applies an activation.
+
+    Example: {"class": "activation", "from": "data", "activation": "relu"}
+    """
 
     activation: str | None
     opts: Mapping[str, Any] | None = None
@@ -61,9 +49,33 @@ class Activation(Layer):
         return activate(ctx, ctx.input, self.activation, self.opts)
 
 
+@layer("gating")
+class Gating(Layer):
+    """The first half of the features, times the second half as its gate: [..., F] -> [..., F / 2].
+
+    Example: {"class": "gating", "from": "data", "activation": "identity"}
+    """
+
+    activation: str | None
+    gate_activation: str | None = "sigmoid"
+
+    def build(self, ctx: Context) -> Value:
+        x = ctx.input
+        if int(x.feature) % 2:
+            raise UserError(f"The input is {x.data}, which has no two halves. Give it an even n_out.")
+        half = x.feature // 2
+        value, gate = (ops.shift(x, x.feature, half, start) for start in (0, int(half)))
+        return activate(ctx, value, self.activation) * activate(
+            ctx, gate, self.gate_activation, None, "gate_activation"
+        )
+
+
 @layer("combine")
 class Combine(Layer):
-    """Combines its sources element by element, from the left. Missing axes broadcast."""
+    """Combines its sources element by element, from the left. Missing axes broadcast.
+
+    Example: {"class": "combine", "kind": "add", "from": ["data", "data"]}
+    """
 
     kind: Literal[
         "add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "average", "maximum", "minimum",
@@ -119,6 +131,8 @@ class Eval(Combine):
     """Runs code on its sources. Plain arithmetic becomes part of the graph; other code gets TensorFlow tensors.
 
     The result has the type of the sources together, unless `out_type` says otherwise.
+
+    Example: {"class": "eval", "from": "data", "eval": "0.5 * tf.tanh(source(0))"}
     """
 
     eval: str | Callable[..., Any] = field()
@@ -128,7 +142,10 @@ class Eval(Combine):
 
 @layer("compare")
 class Compare(Layer):
-    """Whether the comparison holds between each source and the next, and between the last and `value`."""
+    """Whether the comparison holds between each source and the next, and between the last and `value`.
+
+    Example: {"class": "compare", "from": "data", "kind": "greater", "value": 0.0}
+    """
 
     kind: Comparison = "equal"
     value: bool | float | None = None
@@ -152,7 +169,13 @@ class Compare(Layer):
 
 @layer("switch")
 class Switch(Layer):
-    """`true_from` where the condition holds, else `false_from`. All three broadcast."""
+    """`true_from` where the condition holds, else `false_from`. All three broadcast.
+
+    Example: {
+        "positive": {"class": "compare", "from": "data", "kind": "greater", "value": 0.0},
+        "output": {"class": "switch", "condition": "positive", "true_from": "data", "false_from": -1.0},
+    }
+    """
 
     condition: Value | bool | Callable[..., bool]
     """A layer, or a constant or function that decides when the network is built. The other branch then is not."""
