@@ -53,6 +53,10 @@ class Loss:
         """A loss that needs no target gets the output twice."""
         raise NotImplementedError
 
+    def subject(self, ctx: Context, output: Value) -> Value:
+        """What `build` gets as the output. In a loop, this is called for the step, and its result is stacked."""
+        return output
+
     def out_dim(self, target: Dim) -> Dim:
         """The size of a layer with this loss that states none."""
         return target
