@@ -5,7 +5,6 @@ from __future__ import annotations
 
 import argparse
 import multiprocessing
-import resource
 import sys
 import tempfile
 import time
@@ -21,7 +20,7 @@ from returnn_tf.config import Config
 from returnn_tf.datasets import Batching, batches, open_dataset
 
 CLASSES, BLOCK = 1000, 100_000
-COLUMNS = ("sequences", "first batch", "peak by then", "epoch", "peak at its middle", "peak at its end")
+COLUMNS = ("sequences", "first batch", "whole epoch", "peak memory", "memory at 10%", "memory at 90%")
 
 
 def write_corpus(path: Path, count: int, seed: int) -> None:
@@ -38,31 +37,30 @@ def write_corpus(path: Path, count: int, seed: int) -> None:
             tags[start : start + BLOCK] = [f"corpus/recording-{n // 100:06}/segment-{n:08}" for n in block]
 
 
-def peak_megabytes() -> float:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
+def megabytes(field: str) -> float:
+    """VmRSS is the resident size, and VmHWM its peak. This needs Linux."""
+    status = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text().splitlines())
+    return int(status[field].split()[0]) * 1024 / 1e6
 
 
 def measure(source: Path, target: Path) -> list[str]:
-    """Memory is the peak resident size, less that after the imports."""
+    """Memory is the resident size, less that after the imports."""
     spec = {
         "class": "MetaDataset",
         "datasets": {"source": str(source), "target": str(target)},
         "data_map": {"data": ("source", "data"), "classes": ("target", "data")},
         "seq_ordering": "laplace:.1000",
     }
-    baseline, start = peak_megabytes(), time.perf_counter()
+    baseline, start = megabytes("VmRSS"), time.perf_counter()
     dataset = open_dataset(spec, name="train", config=Config())
-    epoch = batches(dataset, 1, ["data", "classes"], Batching(batch_size=5000))
-    count = len(next(epoch).tags)
-    first_seconds, first_peak = time.perf_counter() - start, peak_megabytes()
-    middle_peak = first_peak
-    for batch in epoch:
-        count += len(batch.tags)
-        if batch.progress <= 0.5:
-            middle_peak = peak_megabytes()
-    seconds = time.perf_counter() - start
-    first, middle, end = (f"{peak - baseline:.0f} MB" for peak in (first_peak, middle_peak, peak_megabytes()))
-    return [f"{count:,}", f"{first_seconds:.1f} s", first, f"{seconds:.0f} s", middle, end]
+    count, first_seconds = 0, 0.0
+    resident: list[float] = []
+    for batch in batches(dataset, 1, ["data", "classes"], Batching(batch_size=5000)):
+        count, first_seconds = count + len(batch.tags), first_seconds or time.perf_counter() - start
+        if batch.progress >= (0.1, 0.9, 2)[len(resident)]:
+            resident.append(megabytes("VmRSS"))
+    sizes = [f"{size - baseline:.0f} MB" for size in (megabytes("VmHWM"), *resident)]
+    return [f"{count:,}", f"{first_seconds:.1f} s", f"{time.perf_counter() - start:.0f} s", *sizes]
 
 
 def main() -> None:

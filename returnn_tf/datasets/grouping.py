@@ -24,7 +24,7 @@ class Piece:
 
 
 def cuts_frames(batching: Batching, streams: Mapping[str, Stream]) -> bool:
-    return batching.frames and not batching.buckets and all(s.dynamic_axes == (0,) for s in streams.values())
+    return batching.frames and not batching.buckets and {stream.dynamic_axes for stream in streams.values()} == {(0,)}
 
 
 def group(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -24,6 +24,7 @@ from returnn_tf.errors import UserError, blame
 MAX_OPEN_FILES = 64
 # Reading this many bytes too many costs as much as one more read.
 _BYTES_WORTH_A_READ = 2**12
+_SMALLEST_LISTED_CHUNK_BYTES = 2**13
 
 
 @contextmanager
@@ -47,11 +48,42 @@ class _Handle:
         self.array = functools.cache(self.file.__getitem__)
 
 
+class _Layout:
+    """Where an array's chunks lie in its file. The system reads a short span several times faster than HDF5 does."""
+
+    def __init__(self, array: h5py.Dataset) -> None:
+        self._frame_bytes = array.nbytes // len(array)
+        self._chunk_frames = array.chunks[0] if array.chunks else len(array)
+        self._offsets: dict[int, int] = {}
+        if array.file.userblock_size or array.id.get_create_plist().get_nfilters():
+            return
+        if (offset := array.id.get_offset()) is not None:
+            self._offsets[0] = offset
+        large = self._chunk_frames * self._frame_bytes >= _SMALLEST_LISTED_CHUNK_BYTES
+        if large and array.chunks and array.chunks[1:] == array.shape[1:] and hasattr(array.id, "chunk_iter"):
+            array.id.chunk_iter(lambda chunk: self._offsets.update({chunk.chunk_offset[0]: chunk.byte_offset}))
+
+    def read(self, array: h5py.Dataset, spans: Iterable[tuple[int, int]]) -> list[np.ndarray]:
+        descriptor, dtype, frame_shape = array.file.id.get_vfd_handle(), array.dtype, array.shape[1:]
+        arrays = []
+        for start, end in spans:
+            within = start % self._chunk_frames
+            offset = self._offsets.get(start - within)
+            if offset is None or not 0 < end - start <= self._chunk_frames - within:
+                arrays.append(array[start:end])
+                continue
+            arrays.append(frames := np.empty((end - start, *frame_shape), dtype))
+            if os.preadv(descriptor, [frames.data], offset + within * self._frame_bytes) != frames.nbytes:
+                raise OSError("it ends too early")
+        return arrays
+
+
 class _HdfFile:
     """One file. Only its header is read at first."""
 
     def __init__(self, path: Path, handle: Callable[[Path], _Handle]) -> None:
         self.path, self._handle = path, functools.partial(handle, path)
+        self._layouts: dict[str, _Layout] = {}
         with _reading(path):
             if not h5py.is_hdf5(path):
                 raise UserError(f"{path} is not an HDF file. tools/hdf_dump.py writes those.")
@@ -85,10 +117,15 @@ class _HdfFile:
     @cached_property
     def tags(self) -> StringTable:
         with _reading(self.path):
-            stored = self._handle().array("seqTags")
-            return StringTable(
-                tag for start in range(0, self.count, BLOCK) for tag in _texts(stored[start : start + BLOCK])
-            )
+            return StringTable(encoded=self._encoded_tags(self._handle().array("seqTags")))
+
+    def _encoded_tags(self, stored: h5py.Dataset) -> Iterator[list[bytes]]:
+        if stored.dtype.kind not in "OS" or stored.ndim != 1:
+            raise UserError(f"{self.path} is damaged: seqTags must be a list of strings.")
+        for start in range(0, self.count, BLOCK):
+            block = stored[start : start + BLOCK].tolist()
+            b" ".join(block).decode()  # so that a tag that is not UTF-8 shows now
+            yield block
 
     @cached_property
     def _bounds(self) -> dict[str, np.ndarray]:
@@ -119,25 +156,16 @@ class _HdfFile:
         first, last = int(starts.min()), int(ends.max())
         spans = zip(starts.tolist(), ends.tolist(), strict=True)
         with _reading(self.path):
-            handle = self._handle()
-            array = handle.array(self._entries[key])
-            dtype, frame_shape = array.dtype, array.shape[1:]
-            frame_bytes = dtype.itemsize * int(np.prod(frame_shape))
-            if dtype.kind in "OS":
+            array = self._handle().array(self._entries[key])
+            frame_bytes = array.dtype.itemsize * int(np.prod(array.shape[1:]))
+            if array.dtype.kind in "OS":
                 return [np.array(_texts(array[start:end]), object) for start, end in spans]
             if (last - first - int((ends - starts).sum())) * frame_bytes <= len(rows) * _BYTES_WORTH_A_READ:
                 block = array[first:last]
                 return [block[start - first : end - first].copy() for start, end in spans]
-            if (offset := array.id.get_offset()) is None:
-                return [array[start:end] for start, end in spans]
-            # The array is stored in one piece, so the system can read it, several times faster than HDF5.
-            descriptor = handle.file.id.get_vfd_handle()
-            arrays = []
-            for start, end in spans:
-                arrays.append(np.empty((end - start, *frame_shape), dtype))
-                if os.preadv(descriptor, [arrays[-1].data], offset + start * frame_bytes) != arrays[-1].nbytes:
-                    raise OSError("it ends too early")
-            return arrays
+            if key not in self._layouts:
+                self._layouts[key] = _Layout(array)
+            return self._layouts[key].read(array, spans)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)

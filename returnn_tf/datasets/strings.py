@@ -24,12 +24,13 @@ def in_blocks(indices: np.ndarray, size: int = BLOCK) -> Iterator[np.ndarray]:
 class StringTable:
     """An immutable list of strings. A large one lies in a temporary file, and takes 8 bytes of memory for each."""
 
-    def __init__(self, strings: Iterable[str]) -> None:
+    def __init__(self, strings: Iterable[str] = (), *, encoded: Iterable[list[bytes]] | None = None) -> None:
+        """`encoded` gives the strings in blocks of UTF-8 instead, which is faster."""
         self._content = tempfile.SpooledTemporaryFile(MAX_BYTES_IN_MEMORY)  # noqa: SIM115 - lives as long as the table
         weakref.finalize(self, self._content.close)
         bounds = array("q", [0])
         try:
-            for block in blocks(map(str.encode, strings), BLOCK):
+            for block in blocks(map(str.encode, strings), BLOCK) if encoded is None else encoded:
                 bounds.frombytes((np.fromiter(map(len, block), np.int64).cumsum() + bounds[-1]).tobytes())
                 self._content.write(b"".join(block))
             self._content.seek(0)

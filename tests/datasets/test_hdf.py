@@ -32,6 +32,8 @@ def test_a_file_laid_out_by_hand(tmp_path):
 def test_every_way_of_reading_gives_what_was_written(tmp_path, monkeypatch, buffered, ordering):
     monkeypatch.setattr(hdf_writer, "_BUFFER_SEQUENCES", buffered)
     monkeypatch.setattr(hdf_module, "_BYTES_WORTH_A_READ", 0)
+    monkeypatch.setattr(hdf_writer, "_CHUNK_BYTES", 100)
+    monkeypatch.setattr(hdf_module, "_SMALLEST_LISTED_CHUNK_BYTES", 0)
     monkeypatch.setattr(hdf_module, "MAX_OPEN_FILES", 2)
     monkeypatch.setattr(strings, "MAX_BYTES_IN_MEMORY", 10)
     rng, written = np.random.RandomState(0), {}
@@ -43,6 +45,25 @@ def test_every_way_of_reading_gives_what_was_written(tmp_path, monkeypatch, buff
     data = dataset({"class": "HDFDataset", "files": [tmp_path / name for name in "abc"]}, seq_ordering=ordering)
     assert {seq.tag: seq.data["data"].tolist() for seq in data.epoch(1)} == {k: v.tolist() for k, v in written.items()}
     assert all(list(written)[seq.index] == seq.tag for seq in data.epoch(1))
+
+
+@pytest.mark.parametrize(
+    ("user_block", "storage"),
+    [
+        (0, {"compression": "gzip"}),
+        (0, {"chunks": (5000, 1)}),
+        (0, {"dtype": ">f4"}),
+        (512, {}),
+        (512, {"chunks": (5000, 2)}),
+    ],
+)
+def test_unusual_storage(tmp_path, user_block, storage):
+    frames = np.arange(40_000, dtype="float32").reshape(-1, 2)
+    with h5py.File(tmp_path / "a.hdf", "w", userblock_size=user_block) as file:
+        file["seqTags"], file["seqLengths"] = [b"a", b"b", b"c"], [2, 19_997, 1]
+        file.create_dataset("inputs", data=frames, **storage)
+    last, first = dataset(str(tmp_path / "a.hdf")).read(np.array([2, 0]), ["data"], 1)["data"]
+    assert (last.tolist(), first.tolist()) == (frames[-1:].tolist(), frames[:2].tolist())
 
 
 @pytest.mark.parametrize(
