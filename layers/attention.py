@@ -34,7 +34,10 @@ def _scalar(x: Value | int) -> Value:
 
 @layer("softmax_over_spatial")
 class SoftmaxOverSpatial(Layer):
-    """A softmax over the real frames of an axis, which becomes the last: [B, T, F] -> [B, F, T]."""
+    """A softmax over the real frames of an axis, which becomes the last: [B, T, F] -> [B, F, T].
+
+    Example: {"class": "softmax_over_spatial", "from": "data"}
+    """
 
     axis: Axis | None = None
     """By default the time axis."""
@@ -65,7 +68,12 @@ class SoftmaxOverSpatial(Layer):
 
 @layer("generic_attention")
 class GenericAttention(Layer):
-    """The sum over time of `base`, weighted by `weights`. An axis that both have, such as heads, is matched up."""
+    """The sum over time of `base`, weighted by `weights`. An axis that both have, such as heads, is matched up.
+
+    Example: {"energy": {"class": "linear", "from": "data", "n_out": 1},
+              "weights": {"class": "softmax_over_spatial", "from": "energy"},
+              "output": {"class": "generic_attention", "weights": "weights", "base": "data"}}
+    """
 
     weights: Value
     base: Value
@@ -92,11 +100,61 @@ class GenericAttention(Layer):
         return ops.view(context, context.data.with_feature(base.data.feature).with_dims(context.dims))
 
     def guess(self, ctx: Context) -> Value | None:
-        if not isinstance(self.base, Value) or self.base.data.time is None:
-            return super().guess(ctx)
-        return ops.reduce(self.base, "sum", [self.base.data.time])
+        return _without_time(self.base)
 
     def _time(self, ctx: Context) -> Dim:
         """The axis that the softmax was over: the last of the weights, if the base has it too."""
         shared = [dim for dim in self.weights.data.own_axes if dim in self.base.dims and dim.dynamic]
         return shared[-1] if shared else ctx.axis(self.base, "T")
+
+
+@layer("dot_attention")
+class DotAttention(Layer):
+    """Attention whose energy is the product of the input, as the query, with each key.
+
+    Example: {"class": "rec", "from": "data", "unit": {
+                 "output": {"class": "dot_attention", "from": "data:source", "base": "base:data", "base_ctx": "base:data"}}}
+    """
+
+    base: Value
+    """The values."""
+    base_ctx: Value
+    """The keys."""
+    energy_factor: float | None = None
+
+    recurrent = True
+
+    def build(self, ctx: Context) -> Value:
+        keys, time = self.base_ctx, ctx.axis(self.base, "T")
+        keys = ops.match_dim(keys, ctx.axis(keys, "T"), self.base.extent(time), f"In {ctx.path!r}, base_ctx and base")
+        query = ctx.input
+        if query.feature.size != keys.feature.size:
+            raise UserError(f"The query {query.data} and the keys {keys.data} must have equally many features.")
+        past = time.copy("keys") if time in query.dims else time
+        keys, values = (ops.rename(x, {time: past}) for x in (keys, self.base))
+        energy = self.energy(ctx, ops.rename(query, {query.feature: keys.feature}), keys)
+        weights = ops.softmax(energy * self.energy_factor if self.energy_factor else energy, past)
+        return ops.dot(weights, values, [past])
+
+    def energy(self, ctx: Context, query: Value, keys: Value) -> Value:
+        return ops.dot(query, keys, [keys.feature])
+
+    def guess(self, ctx: Context) -> Value | None:
+        return _without_time(self.base)
+
+
+@layer("concat_attention")
+class ConcatAttention(DotAttention):
+    """Attention whose energy is tanh(key + query) @ v.
+
+    Example: {"class": "rec", "from": "data", "unit": {
+                 "output": {"class": "concat_attention", "from": "data:source", "base": "base:data", "base_ctx": "base:data"}}}
+    """
+
+    def energy(self, ctx: Context, query: Value, keys: Value) -> Value:
+        v = ctx.parameter("v", [keys.feature], "glorot_uniform")
+        return ops.dot(ops.elementwise("tanh", keys + query), v, [keys.feature])
+
+
+def _without_time(base: Value | str) -> Value | None:
+    return ops.reduce(base, "sum", [base.data.time]) if isinstance(base, Value) and base.data.time else None

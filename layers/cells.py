@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Literal, TypeVar
 
 from typing_extensions import dataclass_transform
@@ -11,15 +11,15 @@ from typing_extensions import dataclass_transform
 from returnn_tf.errors import UserError, blame, suggest
 from returnn_tf.graph import ops
 from returnn_tf.graph.scan import scan
-from returnn_tf.graph.value import Value
+from returnn_tf.graph.value import Extent, Value
 from returnn_tf.network import Context, Init
 from returnn_tf.network.registry import Registry
 from returnn_tf.options import from_options
-from returnn_tf.tensor import Dim
+from returnn_tf.tensor import BATCH, Dim
 
 C = TypeVar("C", bound=type)
 State = dict[str, Value]
-Start = Literal["zeros", "ones", "var"] | Value | float
+Start = Literal["zeros", "ones", "var", "keep_over_epoch", "keep_over_epoch_no_init"] | Value | float
 InitialState = Start | Mapping[str, Start] | Sequence[Start] | None
 
 
@@ -33,6 +33,15 @@ class CellUse:
     recurrent_weights_init: Init | None = None
     bias_init: Init | None = None
     input_projection: bool = True
+    index: Value | None = None  # of the step, while the cell runs a loop of its own
+
+    @property
+    def bias(self) -> Init:
+        return 0.0 if self.bias_init is None else self.bias_init
+
+    def noise(self, extents: Sequence[Extent | Dim], role: str) -> Value:
+        """Uniform draws, anew at each step."""
+        return self.ctx.random(extents, role=role, step=self.index)
 
     def parameter(self, name: str, dims: Sequence[Dim], init: Init | None = None) -> Value:
         """Without an initializer of its own, it takes the recurrent one, or else the forward one."""
@@ -40,10 +49,17 @@ class CellUse:
         return self.ctx.parameter(f"rec/{name}", dims, next(choice for choice in choices if choice is not None))
 
 
+def split_rows(kernel: Value, inputs: Dim, hidden: Dim) -> tuple[Value, Value]:
+    """The parts of a matrix for concat(x, h). Apart, the product with x can leave the loop."""
+    rows = kernel.dims[0]
+    return ops.shift(kernel, rows, inputs, 0), ops.shift(kernel, rows, hidden, int(inputs))
+
+
 class Cell:
     """A dataclass of the options in `unit_opts`."""
 
     state: ClassVar[tuple[str, ...]] = ("c", "h")
+    takes_gate_terms: ClassVar[bool] = False
     unsupported: ClassVar[Collection[str]] = ()
 
     def step(self, use: CellUse, x: Value, state: State) -> tuple[Value, State]:
@@ -52,10 +68,11 @@ class Cell:
 
     def sequence(self, use: CellUse, x: Value, time: Dim, state: State, reverse: bool) -> tuple[Value, State]:
         """The outputs, and the state after each sequence's last step."""
-        steps = use.ctx.dim("steps", time.size)
-        return scan(
-            lambda frame, old: self.step(use, frame, old), x, time, state, steps, use.ctx.batch, reverse=reverse
-        )
+
+        def step(frame: Value, old: State, index: Value) -> tuple[Value, State]:
+            return self.step(replace(use, index=index), frame, old)
+
+        return scan(step, x, time, state, use.ctx.dim("steps", time.size), use.ctx.batch, reverse=reverse)
 
 
 CELLS: Registry[Cell] = Registry("unit")
@@ -78,8 +95,11 @@ def run_cell(
 ) -> Value:
     """Runs the cell over `time` of the layer's input. Without that axis, it does one step of the enclosing loop."""
     ctx = use.ctx
+    if not (use.input_projection or unit.takes_gate_terms):
+        raise UserError("Only the native LSTMs can do without their input projection.", option="input_projection")
     with blame(option="initial_state"):
-        initial = {name: _start(use, name, given) for name, given in _by_name(unit.state, initial_state).items()}
+        starts = _by_name(unit.state, initial_state)
+        initial = {name: _start(use, name, given) for name, given in starts.items()}
     if time is not None:
         y, state = unit.sequence(use, ctx.input, time, initial, reverse)
     elif ctx.step is None:
@@ -93,6 +113,8 @@ def run_cell(
         for name, value in state.items():
             ctx.update(name, value)
         ctx.initial = lambda: initial["h"]
+    for name in (name for name, given in starts.items() if _is_kept(given)):
+        ctx.keep(f"rec/keep_state_{name}", ops.transpose(state[name], (BATCH, use.hidden)))
     ctx.last_state.update({name: (lambda name=name: state[name]) for name in unit.state})  # type: ignore[misc]
     return y
 
@@ -109,11 +131,17 @@ def _by_name(names: Sequence[str], given: InitialState) -> dict[str, Start]:
     return dict.fromkeys(names, 0 if given is None else given)  # type: ignore[arg-type]
 
 
+def _is_kept(given: Start) -> bool:
+    return isinstance(given, str) and given.startswith("keep_over_epoch")
+
+
 def _start(use: CellUse, name: str, given: Start) -> Value:
     if isinstance(given, Value):
         if given.feature.size != use.hidden.size:
             raise UserError(f"The state has {use.hidden.size} features, but the layer for {name} is {given.data}.")
         return ops.rename(given, {given.feature: use.hidden})
+    if _is_kept(given):
+        return use.ctx.kept(f"rec/keep_state_{name}", [use.hidden])
     if given == "var":
         return use.parameter(f"initial_{name}", [use.hidden])
     return ops.fill({"zeros": 0, "ones": 1}.get(given, given), [use.hidden])  # type: ignore[arg-type]

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+from typing import ClassVar
+
 import numpy as np
 
 from returnn_tf.errors import UserError
 from returnn_tf.graph import ops
 from returnn_tf.graph.value import Value
+from returnn_tf.network import Change
 from returnn_tf.tensor import Dim
 
-from .cells import Cell, CellUse, State, cell
+from .cells import Cell, CellUse, State, cell, split_rows
 from .linear import input_dim
 
 
@@ -29,22 +32,26 @@ class PlainLstm(Cell):
         return y, {"c": c, "h": ops.last_frame(y, time, state["h"], reverse=reverse)}
 
 
-@cell("nativelstm2", "nativelstm", "lstm", "lstmp")
+@cell("nativelstm2", "nativelstm", "lstm", "lstmp", "lstmblock", "lstmblockfused")
 class NativeLstm(PlainLstm):
-    """The gates are x @ W + h @ W_re + b, cut into j, i, f, o."""
+    """The gates are x @ W + h @ W_re + b, cut into j, i, f, o.
+
+    In `rnn_cell`, the names lstmblock and lstmblockfused mean standardlstm instead.
+    """
 
     forget_bias: float = 0.0
     """Is added to the forget gate at every step."""
     rec_weight_dropout: float = 0.0
     """The share of W_re to drop in training, with one mask for a batch."""
 
+    takes_gate_terms = True
     unsupported = ("rec_weight_dropout_shape",)
 
     def terms(self, use: CellUse, x: Value) -> tuple[Value, Value]:
-        hidden, gates = use.hidden, use.ctx.dim("gates", 4 * int(use.hidden), "feature")
+        hidden, gates = use.hidden, _gates(use)
         if use.input_projection:
             weights = use.parameter("W", [input_dim(x), gates], use.forward_weights_init)
-            terms = ops.linear(x, weights, use.parameter("b", [gates], 0.0 if use.bias_init is None else use.bias_init))
+            terms = ops.linear(x, weights, use.parameter("b", [gates], use.bias))
         elif x.feature.size == gates.size:
             terms = ops.rename(x, {x.feature: gates})
         else:
@@ -52,6 +59,81 @@ class NativeLstm(PlainLstm):
                 f"The input must have 4 * n_out = {gates.size} features, but is {x.data}.", option="input_projection"
             )
         if self.forget_bias:
-            terms = terms + ops.constant(np.repeat([0, 0, self.forget_bias, 0], int(hidden)), [gates], "float32")
+            terms = terms + _forget_bias(use, self.forget_bias)
         recurrent = use.parameter("W_re", [hidden, gates])
         return terms, use.ctx.dropout(recurrent, self.rec_weight_dropout, recurrent.dims, each_step=False)
+
+
+@cell("standardlstm")
+class StandardLstm(PlainLstm):
+    """TensorFlow's LSTM: the gates are concat(x, h) @ kernel + bias, cut into i, j, f, o."""
+
+    forget_bias: float = 1.0
+    """Is added to the forget gate at every step."""
+    state_is_tuple: bool = True
+    """Has no effect."""
+
+    scope: ClassVar = "lstm_cell"
+    unsupported = (
+        "use_peepholes",
+        "cell_clip",
+        "initializer",
+        "num_proj",
+        "proj_clip",
+        "num_unit_shards",
+        "num_proj_shards",
+        "activation",
+    )
+
+    def terms(self, use: CellUse, x: Value) -> tuple[Value, Value]:
+        hidden, inputs, gates = use.hidden, input_dim(x), _gates(use)
+        kernel = use.parameter(f"{self.scope}/kernel", [inputs + hidden, gates], use.forward_weights_init)
+        bias = use.parameter(f"{self.scope}/bias", [gates], use.bias)
+        i, j, f, o = np.arange(int(gates)).reshape(4, -1)
+        order = ops.constant(np.concatenate([j, i, f, o]), [gates])
+        weights, recurrent = split_rows(ops.gather(kernel, order, gates), inputs, hidden)
+        return ops.linear(x, weights, ops.gather(bias, order, gates) + _forget_bias(use, self.forget_bias)), recurrent
+
+
+@cell("basiclstm")
+class BasicLstm(StandardLstm):
+    """A standard LSTM, with other names for its parameters."""
+
+    scope: ClassVar = "basic_lstm_cell"
+
+
+@cell("zoneoutlstm")
+class ZoneoutLstm(StandardLstm):
+    """A standard LSTM. In training, each unit keeps its old state by chance. Otherwise old and new are mixed."""
+
+    zoneout_factor_cell: float = 0.0
+    zoneout_factor_output: float = 0.0
+    use_zoneout_output: bool | None = None
+    """Whether the output is h after the zoneout. By default it is, from behavior_version 17 on."""
+
+    def step(self, use: CellUse, x: Value, state: State) -> tuple[Value, State]:
+        h, new = super().step(use, x, state)
+        for name, factor in (("c", self.zoneout_factor_cell), ("h", self.zoneout_factor_output)):
+            if not 0 <= factor <= 1:
+                raise UserError(f"A zoneout factor is from 0 to 1, but one is {factor}.", option="unit_opts")
+            if factor and use.ctx.mode.train:
+                stays = use.noise([use.ctx.batch, use.hidden], name) < factor
+                new[name] = ops.where(stays, state[name], new[name])
+            elif factor:
+                new[name] = factor * state[name] + (1 - factor) * new[name]
+        after = (
+            use.ctx.follows(Change.ZONEOUT_OUTPUTS_MIXED_STATE)
+            if self.use_zoneout_output is None
+            else self.use_zoneout_output
+        )
+        return new["h"] if after else h, new
+
+    sequence = Cell.sequence
+
+
+def _gates(use: CellUse) -> Dim:
+    return use.ctx.dim("gates", 4 * int(use.hidden), "feature")
+
+
+def _forget_bias(use: CellUse, amount: float) -> Value:
+    return ops.constant(np.repeat([0, 0, amount, 0], int(use.hidden)), [_gates(use)], "float32")

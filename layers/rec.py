@@ -29,6 +29,9 @@ class Rec(Layer):
     """A recurrence: a named cell, or a dict of layers that is one step. The result is [T, B, ...].
 
     A cell whose input has no time axis does one step of the loop around it.
+
+    Example: {"class": "rec", "from": "data", "unit": {
+                 "output": {"class": "linear", "from": ["data:source", "prev:output"], "activation": "tanh", "n_out": 3}}}
     """
 
     unit: str | Mapping[str, Any] = "lstm"
@@ -37,7 +40,8 @@ class Rec(Layer):
     axis: Axis | None = None
     """The axis to run over. By default the time axis of the input."""
     initial_state: InitialState = None
-    """For a cell: a number, "zeros", "ones", "var" (learned) or a layer; or a dict of those for "c" and "h"."""
+    """For a cell: a number, "zeros", "ones", "var" (learned) or a layer; or a dict of those for "c" and "h".
+    "keep_over_epoch" starts each batch from the last state of the batch before."""
     input_projection: bool = True
     """If off, the input already holds the terms of the gates."""
     forward_weights_init: Init | None = None

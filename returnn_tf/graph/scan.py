@@ -13,7 +13,7 @@ State = dict[str, Value]
 
 
 def scan(
-    function: Callable[[Value, State], tuple[Value, State]],
+    function: Callable[[Value, State, Value], tuple[Value, State]],
     x: Value,
     time: Dim,
     initial: State,
@@ -22,11 +22,15 @@ def scan(
     *,
     reverse: bool = False,
 ) -> tuple[Value, State]:
-    """Returns the stacked outputs and the last state. The state keeps its sizes, and may gain axes of x."""
+    """The function gets a frame, the state and the step's index.
+
+    Returns the stacked outputs and the last state. The state keeps its sizes, and may gain axes of x.
+    """
     frames, types = x.extent(time), LoopTypes()
     while True:
         step = Step(LoopShape(steps, batch, frames.counts, frames, time, open_ended=False, reverse=reverse), types)
-        y, state = function(step.frame(x, time, "The input"), {key: step.state(key, initial[key]) for key in initial})
+        old = {key: step.state(key, initial[key]) for key in initial}
+        y, state = function(step.frame(x, time, "The input"), old, step.index)
         for key, value in state.items():
             step.update(key, value)
         if not step.settle():

@@ -14,7 +14,7 @@ from returnn_tf.graph import ops
 from returnn_tf.graph.matching import Matching
 from returnn_tf.graph.node import apply
 from returnn_tf.graph.ops.beams import bare
-from returnn_tf.graph.primitives.loops import Carried, Frame, StepIndex
+from returnn_tf.graph.primitives.loops import Append, Carried, Frame, StepIndex
 from returnn_tf.graph.primitives.sources import SizeOf
 from returnn_tf.graph.value import Beam, Extent, Value, bind, constant
 from returnn_tf.tensor import BATCH, Dim
@@ -113,6 +113,16 @@ class Step:
         for dim in self._varying(value):
             self.initial[key, dim] = constant(0)
             self.updated[key, dim] = value.extent(dim).counts
+
+    def history(self, key: Hashable, x: Value, past: Dim, before: Dim | None = None) -> Value:
+        """x of this step and of all before it, along `past`."""
+        at = x.dims.index(before) if before else len(x.dims) - len(x.data.own_axes)
+        axes = [x.extent(dim) for dim in x.dims[:at] if dim.kind != "beam"] + [Extent(past, constant(0))]
+        empty = ops.fill(0, axes + [x.extent(dim) for dim in x.dims[at:] if dim.kind != "beam"], x.dtype)
+        count = replace(self.index, live=()) + 1
+        grown = bind(Append(past), x, self.state(key, empty), new=[Extent(past, count, count)])
+        self.update(key, grown)
+        return ops.view(grown, x.data.with_dims(grown.dims))
 
     def search_beam(self) -> Beam:
         """The beam that a choice in this step continues."""

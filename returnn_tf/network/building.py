@@ -11,12 +11,14 @@ import numpy as np
 
 from returnn_tf.errors import UserError, blame
 from returnn_tf.graph import ops
+from returnn_tf.graph.primitives.sources import Parameter
 from returnn_tf.graph.value import Value, constant
 from returnn_tf.network import parameters, references
 from returnn_tf.network.context import Context
 from returnn_tf.network.definition import define
-from returnn_tf.network.layer import Built, Layer
+from returnn_tf.network.layer import Built, Layer, Origin
 from returnn_tf.network.loss import LossUse
+from returnn_tf.network.record import Traced
 from returnn_tf.network.tasks import Task
 
 
@@ -40,7 +42,11 @@ def build_layer(ctx: Context) -> Task[Built | None]:
             ctx.scope.agenda.append(functools.partial(_attach_loss, ctx, value))
         initial = _initial_option(ctx, found)
         first = ctx.initial if initial is None else functools.partial(_initial_output, ctx, layer, value, initial)
-        return Built(value, ctx.parts, ctx.parameters, ctx.last_state, next(iter(ctx.target_names), None), first)
+        reads = tuple(dict.fromkeys(ctx.origins + [origin for built in found.values() for origin in built.origins]))
+        stored = tuple(op.name for x in ctx.parameters.values() if isinstance(op := x.wire.node.op, Parameter))
+        ctx.scope.record.traced[ctx.path] = Traced(definition.class_name, value, reads, trace and trace.path, stored)
+        target = next(iter(ctx.target_names), None)
+        return Built(value, ctx.parts, ctx.parameters, ctx.last_state, target, first, (Origin(ctx.path),))
 
 
 def target_of(ctx: Context, name: str, *, whole: bool) -> Task[Built | None]:

@@ -14,14 +14,17 @@ from returnn_tf.network import behavior, tasks
 from returnn_tf.network.extern_data import ExternData
 from returnn_tf.network.layer import Built, Mode
 from returnn_tf.network.loss import Score, summarize
-from returnn_tf.network.record import ParameterInfo, Record, Tap
+from returnn_tf.network.record import ParameterInfo, Record, Tap, Traced
 from returnn_tf.network.scope import Compilation, Scope
+
+_ONLY_DICTS = "Only models that are given as a `network` dict run here, on TensorFlow."
 
 
 @dataclass(frozen=True)
 class Network:
     extern_data: ExternData
     layers: Mapping[str, Built]  # by path. Those in loops only if they were asked for
+    traced: Mapping[str, Traced]  # every layer, by path
     parameters: Mapping[str, ParameterInfo]
     scores: list[Score]
     assignments: Mapping[str, Value]
@@ -61,6 +64,7 @@ def compile_network(
     outputs = list(outputs)
     with blame(Place.setting("network")):
         root.demand([*outputs, *root.roots()])
+        root.demand_extra_nets()
         if not root.agenda:
             raise UserError('The network needs a layer named "output", or one with a loss or is_output_layer.')
         tasks.run(root.work_off_agenda())
@@ -72,6 +76,7 @@ def compile_network(
     return Network(
         extern_data,
         record.layers | asked_for,
+        record.traced,
         record.parameters,
         scores,
         record.assignments,
@@ -84,9 +89,8 @@ def compile_network(
 def _refuse_other_backends(config: Config) -> None:
     backend = config.get("backend", str, "tensorflow")
     if backend not in ("tensorflow", "tensorflow-net-dict"):
-        message = f"RETURNN's {'PyTorch' if backend == 'torch' else backend} backend is not supported. Only `network` dicts run here, on TensorFlow."
-        raise UserError(message, place=Place.setting("backend"))
+        name = "PyTorch" if backend == "torch" else backend
+        raise UserError(f"RETURNN's {name} backend is not supported. {_ONLY_DICTS}", place=Place.setting("backend"))
     for key in ("get_model", "use_theano"):
         if config.typed_value(key):
-            message = f"{key} is not supported. Only models that are given as a `network` dict run here, on TensorFlow."
-            raise UserError(message, place=Place.setting(key))
+            raise UserError(f"{key} is not supported. {_ONLY_DICTS}", place=Place.setting(key))

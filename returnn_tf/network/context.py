@@ -13,15 +13,16 @@ from returnn_tf.errors import Place, UserError, blame
 from returnn_tf.graph import ops
 from returnn_tf.graph.matching import Matching
 from returnn_tf.graph.node import apply
-from returnn_tf.graph.primitives.sources import GLOBAL_STEP, SEED, Counter, Random
+from returnn_tf.graph.primitives.layout import Slice
+from returnn_tf.graph.primitives.sources import GLOBAL_STEP, SEED, Counter, Kept, Random
 from returnn_tf.graph.step import Step
 from returnn_tf.graph.value import Extent, Value, bind
 from returnn_tf.network import dropout, parameters
 from returnn_tf.network.behavior import Change
 from returnn_tf.network.initializers import Init
-from returnn_tf.network.layer import Built
+from returnn_tf.network.layer import Built, Origin
 from returnn_tf.network.record import Receiver, Tap
-from returnn_tf.tensor import Axes, Data, Dim, find_axes, find_axis
+from returnn_tf.tensor import BATCH, Axes, Data, Dim, find_axes, find_axis
 from returnn_tf.tensor.axes import counts_positions
 from returnn_tf.tensor.dim import Kind
 
@@ -51,6 +52,7 @@ class Context:
         self.parts: dict[str, Callable[[], Built]] = {}
         self.last_state: dict[str, Callable[[], Value]] = {}
         self.initial: Callable[[], Value] | None = None
+        self.origins: list[Origin] = []  # of what it reads by itself
         self._draws = 0
 
     def follows(self, change: Change) -> bool:
@@ -164,6 +166,17 @@ class Context:
         """Gives the parameter LAYER/NAME a new value, after this batch."""
         parameters.assign(self, name, value)
 
+    def kept(self, name: str, dims: Sequence[Dim]) -> Value:
+        """[B, dims]: what `keep` was given in the batch before. Zeros in the first, and for rows that it lacked."""
+        rows = self.dim(f"{name} rows")
+        wire = apply(Kept(Data((rows, *dims), feature=dims[-1]), self.parameter_prefix + name))
+        return bind(Slice(rows, BATCH), Value(wire), self.batch.size, new=[self.batch])
+
+    def keep(self, name: str, value: Value) -> None:
+        if value.beam is not None:
+            raise UserError("State under a beam cannot be kept for the next batch.")
+        self.scope.record.kept[self.parameter_prefix + name] = value
+
     def tap(self, values: Mapping[str, Value], open_receiver: Callable[[], AbstractContextManager[Receiver]]) -> None:
         """Hands the values to Python after each batch, cut into sequences. In a loop, they are stacked first."""
         self.scope.record.taps.append(Tap(values, open_receiver))
@@ -177,6 +190,7 @@ class Context:
         if inner is None:
             return None
         self.initial = inner.initial
+        self.origins += inner.origins
         self.last_state.update(inner.last_state)
         return inner.value
 
@@ -189,6 +203,21 @@ class Context:
         assert self.step is not None
         self.step.update((self.path, role), value, self.scope.gate)
 
+    @functools.cached_property
+    def position(self) -> Value:
+        """In a loop: how many steps this layer has done. Under a mask, those are not all the loop's."""
+        assert self.step is not None
+        if self.scope.gate is None:
+            return self.step.index
+        done = self.state("position", ops.constant(0))
+        self.update("position", done + 1)
+        return done
+
+    def history(self, role: str, x: Value, past: Dim, before: Dim | None = None) -> Value:
+        """In a loop: x of all steps so far, masked or not, along `past`. That axis lies before the one in `before`."""
+        assert self.step is not None
+        return self.step.history((self.path, role), x, past, before)
+
     @property
     def global_step(self) -> Value:
         return Value(apply(Counter(Data((), "int64"), GLOBAL_STEP)))
@@ -199,14 +228,20 @@ class Context:
         distribution: Literal["uniform", "normal", "truncated_normal"] = "uniform",
         *,
         each_step: bool = True,
+        role: str | None = None,
+        step: Value | None = None,
     ) -> Value:
-        """Standard draws, which follow from random_seed, the batch's number and the layer."""
+        """Standard draws, which follow from random_seed, the batch's number and the layer.
+
+        A layer that runs a loop of its own gives the index of its step, and a role for each of its draws.
+        """
         seed = Value(apply(Counter(Data((), "int64"), SEED)))
-        if each_step and self.step is not None:
-            seed = seed * _STEPS_PER_SEED + ops.cast(replace(self.step.index, live=()), "int64")
+        for index in (self.step.index if each_step and self.step else None, step):
+            if index is not None:
+                seed = seed * _STEPS_PER_SEED + ops.cast(replace(index, live=()), "int64")
         self._draws += 1
         new = [Extent.of(extent) for extent in extents]
-        op = Random(tuple(e.dim for e in new), distribution, zlib.crc32(f"{self.path}#{self._draws}".encode()))
+        op = Random(tuple(e.dim for e in new), distribution, zlib.crc32(f"{self.path}#{role or self._draws}".encode()))
         return bind(op, seed, *(extent.size for extent in new), new=new)
 
     def dropout(self, x: Value, rate: float, dims: Sequence[Dim], *, each_step: bool = True) -> Value:

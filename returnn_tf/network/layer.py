@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, ClassVar, Literal, TypeVar
+from typing import TYPE_CHECKING, ClassVar, Literal, NamedTuple, TypeVar
 
 from typing_extensions import dataclass_transform
 
@@ -27,6 +27,13 @@ class Mode:
     score: bool = False  # a pass that computes the losses: training, dev or the eval task
 
 
+class Origin(NamedTuple):
+    """Where a value comes from: a layer's path, or "data:KEY"."""
+
+    path: str
+    previous: bool = False  # from the step before
+
+
 @dataclass(frozen=True)
 class Built:
     """A layer, as other layers see it."""
@@ -37,6 +44,7 @@ class Built:
     last_state: Mapping[str, Callable[[], Value]] = field(default_factory=dict)  # of a recurrence, after the last frame
     target: str | None = None
     initial: Callable[[], Value] | None = None  # what "prev:LAYER" gives at the first step, if not zeros
+    origins: tuple[Origin, ...] = ()
 
 
 class Layer:

@@ -12,7 +12,7 @@ import numpy as np
 from returnn_tf.errors import Place, UserError
 from returnn_tf.graph.value import Value
 from returnn_tf.network.initializers import Initializer
-from returnn_tf.network.layer import Built
+from returnn_tf.network.layer import Built, Origin
 from returnn_tf.network.loss import LossUse
 
 
@@ -32,6 +32,17 @@ class ParameterInfo:
         return tuple(map(int, self.value.dims))
 
 
+@dataclass(frozen=True)
+class Traced:
+    """A layer, for people to look at. In a loop, its value is that of one step."""
+
+    class_name: str
+    value: Value
+    reads: tuple[Origin, ...]
+    loop: str | None  # the path of the rec layer around it
+    parameters: tuple[str, ...]  # their names in the checkpoint
+
+
 # Gets a batch's tags, and for each name an array for each sequence.
 Receiver = Callable[[Sequence[str], Mapping[str, Sequence[np.ndarray]]], None]
 
@@ -49,6 +60,7 @@ class Record:
     """One for the network, and one for each trace of a loop's step. The last trace's joins that around it."""
 
     layers: dict[str, Built] = field(default_factory=dict)  # by path
+    traced: dict[str, Traced] = field(default_factory=dict)  # by path, with the layers of loops
     parameters: dict[str, ParameterInfo] = field(default_factory=dict)
     losses: list[LossUse] = field(default_factory=list)
     assignments: dict[str, Value] = field(default_factory=dict)  # parameter -> its value after this batch

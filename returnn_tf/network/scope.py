@@ -14,7 +14,7 @@ from returnn_tf.network.building import build_layer
 from returnn_tf.network.context import Context
 from returnn_tf.network.definition import Definition, define
 from returnn_tf.network.extern_data import ExternData
-from returnn_tf.network.layer import Built, Mode
+from returnn_tf.network.layer import Built, Mode, Origin
 from returnn_tf.network.record import Record
 from returnn_tf.network.tasks import Task
 
@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from returnn_tf.network.unit import Trace
 
 Lookup = Task[Built | None]  # None: its type is not known in this trace of a loop
+
+SEARCH_NET = "extra.search"
 
 
 @dataclass
@@ -52,10 +54,18 @@ class Scope:
     gate: Value | None = None  # where this is false, its layers keep their state
     own_data: Callable[[str | None], Lookup | None] = lambda _: None  # "data" and "data:KEY", if not the parent's
     transparent: bool = False  # its layers see the names of the parent as their own
+    on_entry: Callable[[Built], Built] | None = None  # is applied to what its layers read from outside
 
     def __post_init__(self) -> None:
         self.built: dict[str, Built | None] = {}
         self._inner: dict[str, Scope | None] = {}
+        self._extra_nets: dict[str, Scope] = {}
+
+    @functools.cached_property
+    def _registered(self) -> dict[str, str]:
+        """The layers that stand for streams, by their keys."""
+        dicts = ((name, given) for name, given in self.layers.items() if isinstance(given, Mapping))
+        return {key: name for name, given in dicts if isinstance(key := given.get("register_as_extern_data"), str)}
 
     def child(self, owner: Context, option: str, layers: Mapping[str, Any], **changes: Any) -> Scope:
         """The scope of the layers in one of the owner's options."""
@@ -66,6 +76,7 @@ class Scope:
             "parameter_prefix": owner.parameter_prefix,
             "own_data": lambda _: None,
             "transparent": False,
+            "on_entry": None,
         }
         return replace(self, layers=layers, parent=self, owner=owner, **defaults | changes)
 
@@ -155,9 +166,11 @@ class Scope:
         return self._inner[name]
 
     def _resolve(self, name: str) -> Lookup:
-        home, name = self.home_of(name)
-        if home is not self:
-            return (yield home.lookup(name))
+        if name.startswith("extra.") and ":" in name:
+            return (yield self._extra(*name.split(":", 1)))
+        if self.home_of(name)[0] is not self:
+            assert self.parent is not None
+            return self._entering((yield self.parent.lookup(name if self.transparent else name.removeprefix("base:"))))
         if name in self.layers:
             return (yield self._build(name))
         if name == "data" or name.startswith("data:"):
@@ -171,8 +184,6 @@ class Scope:
         head, slash, rest = name.partition("/")
         if slash and head in self.layers:
             return (yield self._part(head, rest))
-        if name.startswith("extra.") and self.parent is not None:
-            return (yield self.parent.lookup(name))
         raise UserError(f"There is no layer {name!r}. {self._advice(name)}")
 
     def _build(self, name: str) -> Lookup:
@@ -195,15 +206,15 @@ class Scope:
     def data(self, key: str | None) -> Lookup:
         if (own := self.own_data(key)) is not None:
             return (yield own)
-        for name, given in self.layers.items():
-            if key and isinstance(given, Mapping) and given.get("register_as_extern_data") == key:
-                return (yield self.lookup(name))
+        if key in self._registered:
+            return (yield self.lookup(self._registered[key]))
         if self.parent is None:
             extern_data = self.compilation.extern_data
-            return Built(extern_data.value(key or extern_data.default_input), target=key)
+            name = key or extern_data.default_input
+            return Built(extern_data.value(name), target=key, origins=(Origin(f"data:{name}"),))
         outer: Built | None = yield self.parent.data(key)
         if outer is None or self.trace is None or self.trace is self.parent.trace:
-            return outer
+            return self._entering(outer)
         return self.trace.frame(outer, f"data:{key}")
 
     def _part(self, head: str, rest: str) -> Lookup:
@@ -217,7 +228,46 @@ class Scope:
             raise UserError(
                 f"The layer {head!r} has no part {rest!r}. {suggest(rest, whole.parts)}{hint * bool(whole.parts)}"
             )
-        return whole.parts[rest]()
+        part = whole.parts[rest]()
+        return part if part.origins else replace(part, origins=whole.origins)
+
+    def _entering(self, outer: Built | None) -> Built | None:
+        return self.on_entry(outer) if outer and self.on_entry else outer
+
+    def _extra(self, net: str, name: str) -> Lookup:
+        root = self
+        while root.parent is not None:
+            root = root.parent
+        extra = root.extra_net(net)
+        if name not in extra.layers and name in root.layers:
+            extra.layers = {**extra.layers, name: root.layers[name]}
+        return (yield extra.lookup(name))
+
+    def extra_net(self, net: str) -> Scope:
+        """The layers "NET:NAME". They have the parameters of NAME, and search if NET is "extra.search"."""
+        if net not in self._extra_nets:
+            own = {
+                name.removeprefix(f"{net}:"): given for name, given in self.layers.items() if name.startswith(f"{net}:")
+            }
+            mode = replace(self.mode, search=self.mode.search or "search" in net.split("."))
+            layers = {name: self.layers[name] for name in self._searched_in_training() if net == SEARCH_NET} | own
+            names = {"path": f"{net}:", "score_prefix": f"{net}:" if own else ""}
+            self._extra_nets[net] = replace(self, layers=layers, parent=self, mode=mode, transparent=True, **names)
+        return self._extra_nets[net]
+
+    def demand_extra_nets(self) -> None:
+        nets = [name.partition(":")[0] for name in self.layers if name.startswith("extra.") and ":" in name]
+        for net in dict.fromkeys([*nets, SEARCH_NET]):
+            extra = self.extra_net(net)
+            extra.demand(name for name in extra.roots() if name != "output")
+
+    def _searched_in_training(self) -> list[str]:
+        """The layers that passes with losses build a second time, in search mode."""
+        listed = self.compilation.config.list("search_train_network_layers") if self.mode.score else []
+        for name in set(listed) - self.layers.keys():
+            message = f"There is no layer {name!r}. {suggest(name, self.layers)}"
+            raise UserError(message, place=Place.setting("search_train_network_layers"))
+        return listed
 
     def _advice(self, name: str) -> str:
         scope, prefix = self, ""

@@ -14,7 +14,7 @@ from returnn_tf.graph.step import LoopShape, LoopTypes, Step
 from returnn_tf.graph.value import Value, constant
 from returnn_tf.network import references
 from returnn_tf.network.context import Context
-from returnn_tf.network.layer import Built, Layer
+from returnn_tf.network.layer import Built, Layer, Origin
 from returnn_tf.network.loss import LossUse
 from returnn_tf.network.record import Record, Tap
 from returnn_tf.network.scope import Lookup, Scope
@@ -28,6 +28,7 @@ SPARE_TRACES = 8
 class Trace:
     """One trace of the step."""
 
+    path: str  # of the rec layer
     step: Step
     trusts_initial_outputs: bool  # the last resort for a type
     errors: list[UserError] = field(default_factory=list)
@@ -45,7 +46,11 @@ class Trace:
         if value is None:
             return None
         grown = [dim for dim, extent in value.extents.items() if self.step.varies(extent.size)]
-        return Built(ops.rename(value, {dim: dim.copy("prev") for dim in grown}))
+        value = ops.rename(value, {dim: dim.copy("prev") for dim in grown})
+        # A cell's state of the step before is its carries.
+        parts = [part for part in ("c", "h") if (key[0], part) in self.step.types.examples]
+        state: Any = {part: functools.partial(self.step.previous, (key[0], part)) for part in parts}
+        return Built(value, last_state=state, origins=(Origin(key[0], previous=True),))
 
     def _carry(self, key: Hashable, scope: Scope, name: str) -> Task[None]:
         with blame(scope.owner and scope.owner.place, option=scope.keys[-1]):
@@ -55,7 +60,9 @@ class Trace:
 
     def frame(self, sequence: Built, name: str) -> Built:
         time = sequence.value.data.time
-        return sequence if time is None else Built(self.step.frame(sequence.value, time, name), target=sequence.target)
+        if time is None:
+            return sequence
+        return Built(self.step.frame(sequence.value, time, name), target=sequence.target, origins=sequence.origins)
 
     def stand_in(self, ctx: Context, layer: Layer, initial_output: Any) -> Built | None:
         """For a layer that cannot be built in this trace: a value of the type that it declares, if any."""
@@ -81,7 +88,7 @@ class Unit:
             raise UserError('A unit needs a layer named "output".', option="unit")
         types, trusts_initial_outputs, traces = LoopTypes(), False, 0
         while True:
-            trace, known = Trace(Step(self.shape, types), trusts_initial_outputs), len(types.examples)
+            trace, known = Trace(self.ctx.path, Step(self.shape, types), trusts_initial_outputs), len(types.examples)
             scope = yield self._trace(trace)
             changed = trace.step.settle()
             traces += 1
@@ -110,7 +117,8 @@ class Unit:
     def _source_frame(self, trace: Trace) -> Lookup:
         assert self.source is not None and self.shape.frames is not None
         yield from ()
-        return Built(trace.step.frame(self.source, self.shape.frames.dim, "The input"))
+        origins = tuple(origin for source in self.ctx.source_layers for origin in source.origins)
+        return Built(trace.step.frame(self.source, self.shape.frames.dim, "The input"), origins=origins)
 
     def _close(self, scope: Scope, trace: Trace) -> Value:
         step, record, outer = trace.step, scope.record, self.ctx.scope.record
@@ -124,6 +132,8 @@ class Unit:
         kept = ["output", *(name for name in scope.roots() if self.layers[name].get("need_last"))]
         for name in kept:
             step.keep_last((scope.path + name, "last"), parts[name].value)
+        for name, value in record.kept.items():
+            step.keep_last((name, "kept"), value)
 
         visible = [built.value for built in parts.values()]
         for use in record.losses:
@@ -141,6 +151,9 @@ class Unit:
         for info in record.parameters.values():
             outer.declare(info)
         outer.taps += [Tap({name: whole(x) for name, x in tap.values.items()}, tap.open) for tap in record.taps]
+        outer.kept.update({name: loop.last((name, "kept")) for name in record.kept})
+        outer.traced.update(record.traced)
+        self.ctx.origins.append(Origin(scope.path_of("output")))
         outer.assignments.update(record.assignments)
         for name, built in parts.items():
             self.ctx.parts[name] = functools.partial(_stacked, loop, built)

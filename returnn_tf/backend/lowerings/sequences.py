@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from returnn_tf.backend.tensor import Named, joint_order, ungrouped
 from returnn_tf.backend.walk import Environment, lowering
-from returnn_tf.graph.primitives.sequences import EditDistance, Lstm, LstmStep
+from returnn_tf.graph.primitives.sequences import EditDistance, Lstm, LstmStep, TruePositions
 from returnn_tf.native.edit_distance import edit_distance
 from returnn_tf.native.lstm import lstm, lstm_step
 from returnn_tf.tensor import Dim
@@ -67,3 +67,9 @@ def _edit_distance(
     rows = Rows([a, a_counts, b, b_counts], op.a_dim, op.b_dim)
     operands = rows.flat(a, op.a_dim), rows.flat(a_counts), rows.flat(b, op.b_dim), rows.flat(b_counts)
     return rows.named(edit_distance(*operands, native="edit_distance" in environment.native_ops))
+
+
+@lowering(TruePositions)
+def _true_positions(op: TruePositions, _: Environment, flags: Named) -> Named:
+    order = (*flags.others(op.dim), op.dim)
+    return Named(tf.math.top_k(tf.cast(flags.laid_out(order), tf.int32), flags.size(op.dim)).indices, order)

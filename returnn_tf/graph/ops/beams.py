@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
-from returnn_tf.graph.ops.elementwise import where
+from returnn_tf.graph.ops.elementwise import elementwise, where
 from returnn_tf.graph.ops.layout import broadcast, gather, merge, positions, rename, shift, view
 from returnn_tf.graph.ops.reductions import reduce, top_k
 from returnn_tf.graph.value import Beam, Extent, Value
@@ -22,18 +22,42 @@ def start_beam(batch: Extent, dim: Dim) -> Beam:
     return Beam(dim, broadcast(where(positions(dim) > 0, -math.inf, 0.0), [batch]))
 
 
-def extend_beam(parent: Beam, scores: Value, labels: Dim, dim: Dim) -> tuple[Beam, Value]:
-    """Keeps the best pairs of a hypothesis and a label, given each pair's score. Returns their beam and labels."""
-    pairs = Dim.keyed((dim, "pairs"), "pairs", int(parent.dim) * int(labels))
-    flat = merge(broadcast(bare(parent.adopt(scores)), [parent.dim]), [parent.dim, labels], pairs)
-    if int(pairs) < int(dim):
-        enough = Dim.keyed((dim, "places"), "pairs", dim.size)
-        flat, pairs = shift(flat, pairs, enough, 0, outside=-math.inf), enough
-    best, indices = top_k(flat, pairs, dim)
-    indices = view(indices, indices.data.with_dtype("int32"))
-    beam = Beam(dim, best, parent, (indices // int(labels)) % int(parent.dim))
-    chosen = view(indices % int(labels), indices.data.with_dtype("int32", labels))
-    return beam, replace(chosen, beam=beam)
+class Candidates:
+    """All pairs of a hypothesis and a label, with their scores. A pair's number is place * labels + label."""
+
+    def __init__(self, parent: Beam, scores: Value, labels: Dim) -> None:
+        self.parent, self.labels = parent, labels
+        self.table = broadcast(bare(parent.adopt(scores)), [parent.dim])
+        self.pairs = Dim.keyed((parent.dim, labels), "pairs", int(parent.dim) * int(labels))
+        self.flat = merge(self.table, [parent.dim, labels], self.pairs)
+
+    def best(self, dim: Dim, but: Value | None = None) -> Value:
+        """The numbers of the best pairs, best first. Where there are too few, the rest are past the last pair."""
+        flat = (
+            self.flat if but is None else where(elementwise("equal", positions(self.pairs), but), -math.inf, self.flat)
+        )
+        return _best(flat, self.pairs, dim)
+
+    def best_of_each(self, dim: Dim) -> Value:
+        """Equally many for each hypothesis, in the order of the hypotheses."""
+        each = Dim.keyed((dim, "each"), "each", int(dim) // int(self.parent.dim))
+        numbers = _best(self.table, self.labels, each) + positions(self.parent.dim) * int(self.labels)
+        return merge(numbers, [self.parent.dim, each], dim)
+
+    def take(self, numbers: Value, dim: Dim) -> tuple[Beam, Value]:
+        """The beam of those pairs, and their labels."""
+        scores = gather(self.flat, numbers, self.pairs, outside=-math.inf if int(self.pairs) < int(dim) else None)
+        beam = Beam(dim, scores, self.parent, (numbers // int(self.labels)) % int(self.parent.dim))
+        chosen = view(numbers % int(self.labels), numbers.data.with_dtype("int32", self.labels))
+        return beam, replace(chosen, beam=beam)
+
+
+def _best(scores: Value, dim: Dim, out: Dim) -> Value:
+    if int(dim) < int(out):
+        enough = Dim.keyed((out, "enough"), dim.name, out.size)
+        scores, dim = shift(scores, dim, enough, 0, outside=-math.inf), enough
+    _, indices = top_k(scores, dim, out)
+    return view(indices, indices.data.with_dtype("int32"))
 
 
 def best_hypothesis(x: Value, beam: Beam, scores: Value) -> Value:

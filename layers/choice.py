@@ -1,0 +1,233 @@
+"""The choice layer, where a beam is made. docs/rec-layer.md states the rules of search."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+from returnn_tf.errors import UserError, blame
+from returnn_tf.graph import ops
+from returnn_tf.graph.ops.beams import bare
+from returnn_tf.graph.value import Beam, Value
+from returnn_tf.network import Built, Context, Layer, config_code, layer
+from returnn_tf.network.building import target_of
+from returnn_tf.network.tasks import Task
+from returnn_tf.options import from_options
+from returnn_tf.tensor import BATCH, Data, Dim
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScheduledSampling:
+    gold_mixin_prob: float = 0.0
+
+
+def beam_to_extend(ctx: Context, *inputs: Value) -> Beam:
+    if ctx.step is None:
+        beams = (x.beam for x in inputs if x.beam)
+        return max(beams, key=lambda beam: beam.depth, default=None) or ops.start_beam(
+            ctx.batch, ctx.dim("start", 1, "beam")
+        )
+    if ctx.scope.gate is not None or ctx.step.live[0].beam is not None:
+        raise UserError("A search cannot run under a mask, or on the hypotheses of another search.")
+    return ctx.step.search_beam()
+
+
+def guessed_labels(ctx: Context, classes: Dim | None) -> Value | None:
+    labels = ops.fill(0, [ctx.batch], "int32")
+    return classes and ops.view(labels, labels.data.with_dtype("int32", classes))
+
+
+@layer("choice")
+class Choice(Layer):
+    """In training, the target's label. In search, the labels of the best `beam_size` hypotheses.
+
+    With several sources and targets, all combinations of labels compete, and "NAME/out_0", ... are the labels.
+
+    Example: {"class": "rec", "from": "data", "target": "classes", "unit": {
+                 "prob": {"class": "softmax", "from": ["data:source"], "target": "classes"},
+                 "output": {"class": "choice", "from": "prob", "target": "classes", "beam_size": 3, "search": True}}}
+    """
+
+    beam_size: int
+    input_type: Literal["prob", "log_prob", "logits", "regression"] = "prob"
+    """With "regression" there is no beam: search passes the input on."""
+    search: bool | None = None
+    """Searches, or does not, in every task."""
+    prob_scale: float = 1.0
+    base_beam_score_scale: float = 1.0
+    random_sample_scale: float = 0.0
+    """Adds that much Gumbel noise to the scores. With 1 and a beam of 1, search draws from the distribution."""
+    length_normalization: bool = True
+    """Lets ended hypotheses compete by their score per step."""
+    length_normalization_exponent: float = 1.0
+    source_beam_sizes: Sequence[int] | None = None
+    """For several sources: how many of the best labels of each take part. By default `beam_size`."""
+    keep_beams: bool = False
+    """Every hypothesis goes on, with equally many labels."""
+    cheating: bool | Literal["exclusive"] = False
+    """The last place of the beam holds the target so far. With "exclusive", no other place does."""
+    prefix: Value | None = None
+    """Labels that every hypothesis must start with, such as "base:data:prefix"."""
+    custom_score_combine: Callable[..., Any] | None = None
+    """Gives each pair's score, from the keywords scores_in [B, beam, labels], scores_base [B, beam, 1], end_flags, t."""
+    scheduled_sampling: Mapping[str, Any] | Literal[False] | None = False
+    """In training, draws the label from the input, but for the share "gold_mixin_prob" that stays the target's."""
+    explicit_search_sources: Sequence[Value] | None = None
+    """Layers whose choices come before this one."""
+    explicit_search_source: Value | None = None
+
+    inputs = "separate"
+    recurrent = True
+    unsupported = ("add_to_beam_scores",)
+
+    def unread(self, ctx: Context) -> Collection[str]:
+        for_search = ["prefix", "explicit_search_sources", "explicit_search_source"]
+        return () if self._searches(ctx) else for_search if self._samples(ctx) else ["from", *for_search]
+
+    def build(self, ctx: Context) -> Task[Value | None]:
+        searches, truths = self._searches(ctx), []
+        if (self.cheating or not searches) and not ctx.target_names:
+            raise UserError("Without search, and with cheating, a choice reads its target. This one has none.")
+        for name in ctx.target_names if self.cheating or not searches else ():
+            truth: Built | None = yield target_of(ctx, name, whole=False)
+            if truth is None:
+                return None
+            ctx.origins += truth.origins
+            truths.append(truth.value)
+        if searches:
+            labels = ctx.sources if self.input_type == "regression" else self._search(ctx, truths)
+        else:
+            labels = [self._sampled(ctx, *pair) for pair in zip(ctx.sources, truths, strict=False)] or truths
+        for i, label in enumerate(labels):
+            ctx.expose(f"out_{i}", label)
+        return labels[0]
+
+    def guess(self, ctx: Context) -> Value | None:
+        return super().guess(ctx) if self.input_type == "regression" else guessed_labels(ctx, ctx.declared_dim)
+
+    def _searches(self, ctx: Context) -> bool:
+        return ctx.mode.search if self.search is None else self.search
+
+    def _samples(self, ctx: Context) -> bool:
+        return ctx.mode.train and isinstance(self.scheduled_sampling, Mapping) and bool(self.scheduled_sampling)
+
+    def _sampled(self, ctx: Context, x: Value, truth: Value) -> Value:
+        with blame(option="scheduled_sampling"):
+            options = from_options(ScheduledSampling, self.scheduled_sampling or {})
+        if self.input_type != "regression":
+            noisy = ops.log_probabilities(x, self.input_type) + _gumbel(ctx, x)
+            x = ops.reduce(noisy, "argmax", [x.feature])
+        return ops.where(ctx.random([ctx.batch]) < options.gold_mixin_prob, *ctx.align([truth, x]))
+
+    def _search(self, ctx: Context, truths: list[Value]) -> list[Value]:
+        if self.beam_size < 1 or not ctx.sources or any(x.data.own_axes != (x.data.feature,) for x in ctx.sources):
+            found = ", ".join(str(x.data) for x in ctx.sources)
+            raise UserError(f"A choice needs a beam_size of at least 1, and sources [B, F]. It has {found or 'none'}.")
+        parent, dim = beam_to_extend(ctx, *ctx.sources), ctx.dim("beam", self.beam_size, "beam")
+        scores = [self._label_scores(ctx, i) for i in range(len(ctx.sources))]
+        joint, decode = (scores[0], lambda chosen: [chosen]) if len(scores) == 1 else self._combinations(ctx, scores)
+        candidates = ops.Candidates(parent, self._pair_scores(ctx, parent, joint), joint.feature)
+        beam, chosen = candidates.take(self._select(ctx, candidates, dim, truths), dim)
+        if ctx.step is not None:
+            ctx.step.beam, ctx.step.normalizes_scores = beam, self.length_normalization
+            chosen = replace(chosen, live=ctx.step.live)
+        return decode(chosen)
+
+    def _label_scores(self, ctx: Context, i: int) -> Value:
+        x, step = ctx.sources[i], ctx.step
+        labels = (ctx.targets[i].data.sparse if i < len(ctx.targets) else None) or x.feature
+        scores = ops.log_probabilities(x, self.input_type)
+        scores = ops.rename(scores, {x.feature: labels}) if labels.size == x.feature.size else scores
+        label = ops.positions(scores.feature)
+        if self.prefix is not None and i == 0:
+            with blame(option="prefix"):
+                forced = ops.gather(
+                    self.prefix, step.index if step else ops.constant(0), ctx.axis(self.prefix, "T"), outside=-1
+                )
+            scores = ops.where((forced < 0) | ops.elementwise("equal", label, forced), scores, -math.inf)
+        if step is not None and step.ended is not None:
+            scores = ops.where(step.ended, ops.where(label > 0, -math.inf, 0.0), scores)
+        return scores
+
+    def _combinations(self, ctx: Context, scores: list[Value]) -> tuple[Value, Callable[[Value], list[Value]]]:
+        """The scores of all combinations of each source's best labels, and the way back from one to its labels."""
+        sizes = self.source_beam_sizes or [self.beam_size] * len(scores)
+        if len(sizes) != len(scores) or self.cheating:
+            raise UserError("Several sources need a source_beam_sizes entry each, and do not go with cheating.")
+        dims = [
+            ctx.dim(f"best{i}", min(size, int(x.feature)), "feature")
+            for i, (x, size) in enumerate(zip(scores, sizes, strict=True))
+        ]
+        best, labels = zip(*(ops.top_k(x, x.feature, dim) for x, dim in zip(scores, dims, strict=True)), strict=True)
+        joint = ops.merge(functools.reduce(operator.add, best), dims)
+
+        def decode(chosen: Value) -> list[Value]:
+            ranks = [(chosen // math.prod(map(int, dims[i + 1 :]))) % int(dim) for i, dim in enumerate(dims)]
+            return list(map(ops.gather, labels, ranks, dims))
+
+        return joint, decode
+
+    def _pair_scores(self, ctx: Context, parent: Beam, scores: Value) -> Value:
+        base, step = parent.scores, ctx.step
+        ended = step.ended if step else None
+        if self.length_normalization and step is not None and ended is not None:
+            t = ops.cast(ops.maximum(step.index, 1), "float32")
+            base = base * ops.where(ended, ((t + 1) / t) ** self.length_normalization_exponent, 1.0)
+        if self.custom_score_combine is not None:
+            return _custom_scores(ctx, self.custom_score_combine, parent, scores, base)
+        total = _scaled(scores, self.prob_scale) + _scaled(base, self.base_beam_score_scale)
+        if not self.random_sample_scale:
+            return total
+        noise = self.random_sample_scale * _gumbel(ctx, total)
+        return total + (noise if ended is None else ops.where(ended, 0.0, noise))
+
+    def _select(self, ctx: Context, candidates: ops.Candidates, dim: Dim, truths: list[Value]) -> Value:
+        parent, step = candidates.parent, ctx.step
+        # At the first step, only the first place of the beam that comes in holds a hypothesis.
+        starting = replace(step.index < 1, live=()) if step and parent is step.incoming else ops.constant(False)
+        if self.keep_beams:
+            if int(dim) % int(parent.dim):
+                raise UserError(
+                    f"beam_size must be a multiple of the {parent.dim.size} that come in.", option="keep_beams"
+                )
+            return ops.where(starting, candidates.best(dim), candidates.best_of_each(dim))
+        if not self.cheating:
+            return candidates.best(dim)
+        true_pair = ops.where(starting, 0, int(parent.dim) - 1) * int(candidates.labels) + truths[0]
+        others = candidates.best(dim, but=true_pair if self.cheating == "exclusive" else None)
+        return ops.where(ops.positions(dim) < int(dim) - 1, others, true_pair)
+
+
+def _scaled(scores: Value, factor: float) -> Value:
+    """What is impossible stays so, whatever the factor."""
+    return scores if factor == 1 else ops.where(scores > -math.inf, scores * factor, -math.inf)
+
+
+def _gumbel(ctx: Context, like: Value) -> Value:
+    uniform = ops.maximum(ctx.random([like.extent(dim) for dim in like.dims]), 1e-20)
+    return replace(-ops.elementwise("log", -ops.elementwise("log", uniform)), beam=like.beam)
+
+
+def _custom_scores(ctx: Context, combine: Callable[..., Any], parent: Beam, scores: Value, base: Value) -> Value:
+    """The function sees the beam as an axis of its own."""
+    place, labels, step = ctx.dim("place", parent.dim.size), scores.feature, ctx.step
+
+    def unfolded(x: Value, *own: Dim) -> Value:
+        x = ops.broadcast(bare(parent.adopt(x)), [ctx.batch, parent.dim])
+        return ops.transpose(ops.rename(x, {parent.dim: place}), (BATCH, place, *own))
+
+    def run(layer: Any, views: list[Any]) -> Any:
+        scores_in, scores_base, end_flags, t = (view.placeholder for view in views)
+        sizes = {"batch_dim": views[0].get_batch_dim(), "scores_beam_in": place.size, "base_beam_in": place.size}
+        return combine(
+            layer=layer, scores_in=scores_in, scores_base=scores_base[:, :, None], end_flags=end_flags, t=t, **sizes
+        )
+
+    ended = step.ended if step and step.ended is not None else ops.constant(False)
+    arguments = [unfolded(scores, labels), unfolded(base), unfolded(ended), step.index if step else ops.constant(0)]
+    combined = config_code.opaque(ctx, run, arguments, Data.of([BATCH, place, labels]))
+    return ops.where(base > -math.inf, replace(ops.rename(combined, {place: parent.dim}), beam=parent), -math.inf)
