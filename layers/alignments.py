@@ -45,7 +45,7 @@ def count_unalignable(ctx: Context, aligned: Aligned) -> Aligned:
         if failed:
             log.warning(
                 f"Layer {ctx.path!r}: {len(failed)} of the targets cannot be aligned, and gave no loss, gradient or "
-                f"alignment. The first is that of {failed[0]}. Mostly such a sequence has too few frames for its labels."
+                f"alignment. The first is that of {failed[0]}. The usual cause is too few frames for the labels."
             )
 
     scope = ctx.scope
@@ -95,7 +95,7 @@ class Ctc(Loss):
     """The layer gives logits or log probabilities. A softmax needs no telling."""
     target_collapse_repeated: bool = False
     auto_clip_target_len: bool = False
-    """Cuts each target to one less than its frames, for the score."""
+    """Cuts each target to one less than its frames."""
     ctc_opts: Mapping[str, Any] | None = None
     """`ctc_merge_repeated` (or `label_loop`), `preprocess_collapse_repeated`, `ignore_longer_outputs_than_inputs`."""
     use_viterbi: bool = False
@@ -116,7 +116,7 @@ class Ctc(Loss):
         _require_room_for_blank(output, target)
         log_probs = alignments.normalized(output, in_log_space=self.output_in_log_space)
         counts = target.extent(time_of(target)).counts
-        target = labels = alignments.without_repeats(target) if self.target_collapse_repeated else target
+        labels = alignments.without_repeats(target) if self.target_collapse_repeated else target
         if self.auto_clip_target_len:
             room = ops.maximum(output.extent(time_of(output)).counts - 1, 0)
             labels = alignments.with_lengths(labels, ops.minimum(labels.extent(time_of(labels)).counts, room))
@@ -127,7 +127,7 @@ class Ctc(Loss):
             found = alignments.greedy_labels(log_probs)
         else:
             found = alignments.searched_labels(log_probs, self.beam_width)
-        return Terms(-aligned.log_probability, label_errors(found, target), counts)
+        return Terms(-aligned.log_probability, label_errors(found, labels), counts)
 
 
 @layer("ctc_loss")

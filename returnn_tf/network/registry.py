@@ -28,6 +28,12 @@ class Registry(Generic[T]):
         _load_library()
         return self._classes
 
+    @property
+    def refused(self) -> dict[str, str]:
+        """The advice for each name that is known and not supported."""
+        classes = self.classes
+        return {name: advice for name, advice in self._refusals.items() if name not in classes}
+
     def register(self, *names: str) -> Callable[[C], C]:
         """Makes the class a frozen dataclass, whose fields are its options. A user's class may replace one of ours."""
 
