@@ -28,7 +28,7 @@ class Constant(Layer):
     shape: Sequence[int | Dim] | None = None
     """By default that of the value. The value is repeated along axes before its own."""
     dtype: str | None = None
-    """By default float32, int32 or bool, as the value is."""
+    """By default that of the array, and for plain numbers float32, int32 or bool."""
     with_batch_dim: bool = False
     sparse_dim: Dim | None = None
     feature_dim: Dim | None = None
@@ -46,7 +46,8 @@ class Constant(Layer):
             raise UserError(f"The value has the shape {array.shape}, so shape must end in those sizes.", option="shape")
         if self.with_batch_dim and ctx.batch not in extents:
             extents.insert(0, ctx.batch)
-        x = ops.broadcast(ops.constant(array, own, self.dtype and check_dtype(self.dtype)), extents)
+        dtype = self.dtype or getattr(self.value, "dtype", None)
+        x = ops.broadcast(ops.constant(array, own, None if dtype is None else check_dtype(dtype)), extents)
         return shapes.with_roles(ops.transpose(x, [e.dim for e in extents]), self.sparse_dim, self.feature_dim)
 
     def _array(self) -> np.ndarray:
@@ -71,7 +72,7 @@ class Length(Layer):
     """Gives the result a time axis of size 1."""
     dtype: str = "int32"
     sparse: bool = False
-    """Marks the result as labels, so that it has no feature axis."""
+    """With `add_time_axis`, marks the result as labels."""
 
     inputs = "separate"
 
@@ -80,9 +81,9 @@ class Length(Layer):
         with blame(option="axis"):
             counts = x.extent(ctx.axis(x, self.axis)).counts
         y = ops.cast(counts, check_dtype(self.dtype))
-        y = shapes.with_roles(y, ctx.dim("classes", None, "feature") if self.sparse else None, None)
         if not self.add_time_axis:
             return y
+        y = shapes.with_roles(y, ctx.dim("classes", None, "feature") if self.sparse else None, None)
         y = ops.broadcast(y, [time := ctx.dim("time", 1)])
         return ops.view(y, replace(y.data, time=time, feature=None))
 

@@ -77,6 +77,25 @@ class Cast(Layer):
             return ops.cast(x, check_dtype(self.dtype))
 
 
+@layer("one_hot")
+class OneHot(Layer):
+    """Labels as dense features: 1 for the label's class, and 0 for all others. RETURNN has no such layer.
+
+    Integers that are not labels need `n_out`.
+
+    Example: {"class": "one_hot", "from": "data:classes"}
+    """
+
+    def build(self, ctx: Context) -> Value:
+        x = ctx.input
+        if "int" not in x.dtype:
+            raise UserError(f"This needs labels or integers, but its input is {x.data}.")
+        classes = ctx.out_dim(x.data.sparse)
+        classes = classes.copy("one_hot") if classes in x.dims else classes
+        y = ops.cast(ops.elementwise("equal", x, ops.positions(classes)), "float32")
+        return ops.view(y, y.data.with_dims((*x.dims, classes)).with_feature(classes))
+
+
 @layer("seq_len_mask")
 class SeqLenMask(Layer):
     """Puts `mask_value` in the frames before `start`, outside the window, or past the end of `seq_len_source`.

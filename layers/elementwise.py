@@ -89,15 +89,18 @@ class Combine(Layer):
     """For the kind "eval": an expression in `source(i)`, or a function with the keywords `source` and `self`."""
     eval_locals: Mapping[str, Any] | None = None
     """More names for the expression, or keywords for the function."""
+    eval_for_output_loss: bool = False
+    """The sources are alignments, as of `fast_bw`. Their losses, which `via_layer` reports, go through `eval` too."""
 
     inputs = "separate"
     follows_sources = True
-    unsupported = ("eval_for_output_loss",)
 
     def build(self, ctx: Context) -> Value:
         if (self.kind == "eval") != (self.eval is not None):
             raise UserError('The kind "eval" and the option eval go together.', option="kind")
         y = self._combined(ctx) if self.eval is None else self._evaluated(ctx, self.eval)
+        if self.eval_for_output_loss:
+            ctx.expose("scores", -self._evaluated_losses(ctx))
         if self.with_bias:
             y = y + ctx.parameter("b", [y.feature])
         return activate(ctx, y, self.activation)
@@ -116,6 +119,13 @@ class Combine(Layer):
             return y
         wanted = declared(y.data)
         return ops.view(ops.cast(y, wanted.dtype), y.data.with_dtype(wanted.dtype, wanted.sparse))
+
+    def _evaluated_losses(self, ctx: Context) -> Value:
+        with blame(option="eval_for_output_loss"):
+            if self.eval is None or not all("scores" in source.parts for source in ctx.source_layers):
+                raise UserError('This needs the kind "eval", and sources that have a loss, as fast_bw layers do.')
+            losses = [-source.parts["scores"]().value for source in ctx.source_layers]
+            return config_code.evaluate(ctx, self.eval, losses, self.eval_locals or {}, lambda like: like)
 
     def guess(self, ctx: Context) -> Value | None:
         out_type = ctx.shared.out_type

@@ -73,7 +73,10 @@ class Dot(Layer):
             y = ops.broadcast(y, own2)
         own = [dim for dim in (*own1, *own2) if not dim.is_batch]
         order = [*(dim for dim in y.dims if dim not in own), *own]
-        return ops.view(y, Data((), y.dtype, time=y.data.time).with_dims(order))
+        data = Data((), y.dtype, time=y.data.time).with_dims(order)
+        if data.feature is None and own and own[-1] != data.time:
+            data = data.with_feature(own[-1])
+        return ops.view(y, data)
 
     def _axes(self, ctx: Context, x: Value, option: str) -> tuple[Dim, ...] | None:
         """None stands for "auto"."""

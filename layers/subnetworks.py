@@ -8,22 +8,27 @@ from typing import Any
 from returnn_tf.errors import UserError, blame
 from returnn_tf.graph.value import Value
 from returnn_tf.network import Built, Context, Layer, layer
+from returnn_tf.network.preloading import Preloads
 from returnn_tf.network.scope import Lookup, Scope
 from returnn_tf.network.tasks import Task
 
 
 @layer("subnetwork")
-class Subnetwork(Layer):
+class Subnetwork(Layer, Preloads):
     """A dict of layers, whose "output" is the result. Other layers read its layers as "NAME/LAYER".
 
     Inside, "data" is the input and "base:LAYER" a layer from outside.
+
+    Example: {
+        "class": "subnetwork",
+        "from": "data",
+        "subnetwork": {"output": {"class": "linear", "from": "data", "n_out": 3}},
+    }
     """
 
     subnetwork: Mapping[str, Any]
     concat_sources: bool = True
     """If off, the sources are "data:0", "data:1", ..."""
-
-    unsupported = ("load_on_init",)
 
     def unread(self, ctx: Context) -> Collection[str]:
         return ["from"]  # until an inner layer reads them
@@ -54,6 +59,6 @@ def _input(ctx: Context, names: Sequence[str]) -> Lookup:
                 return None
             reader.source_layers.append(source)
         try:
-            return Built(reader.input)
+            return Built(reader.input, origins=tuple(o for source in reader.source_layers for o in source.origins))
         except UserError as error:
             return ctx.scope.postpone(error, ctx.place)

@@ -34,7 +34,7 @@ class Matching:
         """For axes of x that `other` lacks: the axis of equal size that stands for each there."""
         mine, theirs = _unshared(x, other, apart), _unshared(other, x, apart)
         found = {}
-        for dim in sorted(mine[::-1], key=lambda dim: dim != x.feature):
+        for dim in sorted(mine, key=lambda dim: (dim != x.feature, -mine.index(dim))):
             candidates = [candidate for candidate in reversed(theirs) if self._same(dim, candidate)]
             if candidates:
                 found[dim] = min(candidates, key=lambda c: (c == other.feature) != (dim == x.feature))

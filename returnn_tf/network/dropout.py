@@ -31,13 +31,16 @@ def on_input(ctx: Context, x: Value) -> Value:
     options = ctx.definition.input
     if not options.dropout or options.mask == "unity":
         return x
+    active = ctx.mode.train or options.dropout_on_forward
     with blame(option="dropout"):
+        if active and not x.data.is_float:
+            raise UserError(f"Only floats can be dropped, but the input is {x.data}. Move dropout to the next layer.")
         if options.dropout_axis is not None:
             dims = ctx.axes(x, options.dropout_axis)
             dropped = drop(ctx, x, options.dropout, dims, each_step=BATCH in dims)
         else:
             dropped = drop(ctx, x, options.dropout, *_varying(x.data, options.dropout_noise_shape or {}))
-    return dropped if ctx.mode.train or options.dropout_on_forward else x
+    return dropped if active else x
 
 
 def _varying(data: Data, shape: Mapping[Any, int | None] | Sequence[int | None]) -> tuple[list[Dim], bool]:

@@ -2,115 +2,94 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Literal
 
 from returnn_tf.errors import UserError, blame
 from returnn_tf.graph import ops
 from returnn_tf.graph.node import apply
 from returnn_tf.graph.primitives.sources import Parameter
 from returnn_tf.graph.value import Value
-from returnn_tf.network import config_code
-from returnn_tf.network.initializers import Init, initializer
+from returnn_tf.network import config_code, preloading, reuse
+from returnn_tf.network.enclosing import layers_around, records_around
+from returnn_tf.network.initializers import Init, Initializer, initializer
 from returnn_tf.network.record import ParameterInfo
-from returnn_tf.options import from_options
+from returnn_tf.network.reuse import lenders_to_build as lenders_to_build
 from returnn_tf.tensor import Data
 
 if TYPE_CHECKING:
     from returnn_tf.network.context import Context
 
 
-@dataclass(frozen=True, kw_only=True)
-class Reuse:
-    """The option `reuse_params`, or one entry of its map."""
-
-    reuse_layer: str | None = None
-    map: Mapping[str, str | Mapping[str, Any] | None] | None = None
-    custom: Callable[..., Any] | None = None
-    auto_create_missing: bool = False
-
-    unsupported = ("layer_output", "shape")
-
-    @staticmethod
-    def of(given: str | Mapping[str, Any] | None) -> Reuse:
-        with blame(option="reuse_params"):
-            return Reuse(reuse_layer=given) if isinstance(given, str) else from_options(Reuse, given or {})
-
-    def entry(self, name: str) -> Reuse:
-        if self.map is None:
-            return self
-        return Reuse.of(self.map.get(name, self.map.get(name.rpartition("/")[2])))
-
-
-def lenders_to_build(ctx: Context) -> Iterator[str]:
-    """Sharing by name needs no other layer. A `custom` function needs the parameters themselves."""
-    reuse = Reuse.of(ctx.shared.reuse_params)
-    entries = [reuse, *map(reuse.entry, reuse.map or ())]
-    return (entry.reuse_layer for entry in entries if entry.custom and entry.reuse_layer)
-
-
-def declare(ctx: Context, name: str, data: Data, init: Init, trainable: bool) -> Value:
-    reuse = Reuse.of(ctx.shared.reuse_params).entry(name)
-    if reuse.custom is not None:
-        with blame(option="reuse_params"):
-            value = config_code.custom_parameter(
-                ctx, reuse.custom, ctx.lenders.get(reuse.reuse_layer or ""), name, data
-            )
-    else:
-        full_name, borrowed = _stored_name(ctx, name)
+def declare(
+    ctx: Context,
+    name: str,
+    data: Data,
+    init: Init | Initializer,
+    trainable: bool,
+    *,
+    saved: bool = True,
+    restore: Literal["always", "if stored", "never"] = "always",
+) -> Value:
+    value = reuse.computed_parameter(ctx, name, data)
+    if value is None:
+        full_name, borrowed = reuse.stored_name(ctx, name)
         value = Value(apply(Parameter(data, full_name)))
-        owners = list(_owners(ctx))
+        owners = [owner.shared for owner in layers_around(ctx)]
+        first = init if callable(init) else initializer(init, config_code.layer_view(ctx, out=data))
+        loaded = None if borrowed else preloading.from_checkpoint(ctx, full_name)
         info = ParameterInfo(
             full_name,
             value,
-            initializer(init, config_code.layer_view(ctx, out=data)),
-            trainable and data.is_float and all(owner.shared.trainable for owner in owners),
+            loaded or first,
+            trainable and data.is_float and all(owner.trainable for owner in owners),
             ctx.place,
             borrowed,
-            l2=sum(owner.shared.L2 or 0 for owner in owners) if trainable else 0,
-            updater_opts=next((owner.shared.updater_opts for owner in owners if owner.shared.updater_opts), {}),
+            l2=sum(owner.L2 or 0 for owner in owners) if trainable and data.is_float else 0,
+            updater_opts=next((owner.updater_opts for owner in owners if owner.updater_opts), {}),
+            saved=saved,
+            restore="never" if loaded or not saved else restore,
         )
         ctx.scope.record.declare(info)
     ctx.parameters[name] = value
-    return _disturbed(ctx, value) if trainable and ctx.mode.train else value
+    return _disturbed(ctx, value) if trainable and data.is_float and ctx.mode.train else value
 
 
 def assign(ctx: Context, name: str, value: Value) -> None:
+    store(ctx, ctx.parameters[name], value)
+
+
+def store(ctx: Context, parameter: Value, value: Value) -> None:
+    """Gives the parameter a new value, after this batch."""
     if value.wire.node.loops:
         raise UserError(
             "This layer updates a stored value, which it cannot do in a loop's step. Move it out of the unit."
         )
-    stored = ctx.parameters[name]
-    value = ops.transpose(ops.broadcast(value, stored.dims), stored.dims)
-    ctx.scope.record.assignments[_stored_name(ctx, name)[0]] = ops.elementwise("stop_gradient", value)
+    value = ops.transpose(ops.broadcast(value, parameter.dims), parameter.dims)
+    ctx.scope.record.assignments[_name_of(parameter)] = ops.elementwise("stop_gradient", value)
 
 
-def _owners(ctx: Context | None) -> Iterator[Context]:
-    """The layer, and those around it."""
-    while ctx is not None:
-        yield ctx
-        ctx = ctx.scope.owner
+def latest(ctx: Context, parameter: Value) -> Value:
+    """What the parameter holds after this batch, as far as the layers that are built by now tell."""
+    name = _name_of(parameter)
+    return next((record.assignments[name] for record in records_around(ctx) if name in record.assignments), parameter)
 
 
-def _stored_name(ctx: Context, name: str) -> tuple[str, bool]:
-    """The name in the checkpoint, and whether it is that of another layer's parameter."""
-    full_name = ctx.parameter_prefix + name
-    for owner in _owners(ctx):
-        within = full_name.removeprefix(owner.parameter_prefix)
-        if (lender_name := Reuse.of(owner.shared.reuse_params).entry(within).reuse_layer) is not None:
-            with blame(owner.place, option="reuse_params"):
-                return owner.scope.parameter_prefix_of(lender_name) + within, True
-    return full_name, False
+def _name_of(parameter: Value) -> str:
+    op = parameter.wire.node.op
+    if not isinstance(op, Parameter):
+        raise UserError("A parameter that reuse_params computes is not stored, so it cannot be updated.")
+    return op.name
 
 
 def _disturbed(ctx: Context, value: Value) -> Value:
-    shared, config = ctx.shared, ctx.config
-    deviation = shared.param_variational_noise
-    if deviation is None:
-        deviation = config.get("param_variational_noise", float)
-    if deviation:
-        value = value + deviation * ctx.random(value.dims, "normal", each_step=False)
-    rate = config.get("param_dropout", float) if shared.param_dropout is None else shared.param_dropout
-    least_rank = shared.param_dropout_min_ndim or config.get("param_dropout_min_ndim", int, 2)
-    return ctx.dropout(value, rate, value.dims, each_step=False) if rate and len(value.dims) >= least_rank else value
+    def option(name: str, kind: type) -> float:
+        own = getattr(ctx.shared, name)
+        return ctx.config.get(name, kind, 0) if own is None else own
+
+    if deviation := option("param_variational_noise", float):
+        value = value + deviation * ops.cast(ctx.random(value.dims, "normal", each_step=False), value.dtype)
+    rate = option("param_dropout", float)
+    if not rate or len(value.dims) < option("param_dropout_min_ndim", int):
+        return value
+    with blame(option="param_dropout"):
+        return ctx.dropout(value, rate, value.dims, each_step=False)

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING
 from returnn_tf.errors import UserError
 from returnn_tf.graph import ops
 from returnn_tf.graph.value import Extent, Value
+from returnn_tf.network.enclosing import records_around
 from returnn_tf.tensor import BATCH, Dim, find_axis
 
 if TYPE_CHECKING:
     from returnn_tf.network.context import Context
-    from returnn_tf.network.scope import Scope
 
 Shape = Sequence[int | Dim]
 
@@ -53,7 +53,4 @@ def _candidates(ctx: Context, donors: Sequence[Value]) -> Iterator[Value]:
     yield from donors
     extern_data = ctx.scope.compilation.extern_data
     yield from map(extern_data.value, extern_data.streams)
-    scope: Scope | None = ctx.scope
-    while scope is not None:
-        yield from (built.value for built in scope.built.values() if built is not None)
-        scope = scope.parent
+    yield from (built.value for record in records_around(ctx) for built in record.layers.values())

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from returnn_tf.errors import UserError
@@ -34,6 +34,7 @@ class Dim:
     declared: bool = field(default=False, compare=False)  # made by a config, rather than by a layer or by arithmetic
     parent: Dim | None = field(default=None, compare=False)  # the dynamic Dim that arithmetic started from
     offset: tuple[Dim, int] | None = field(default=None, compare=False)  # this is that Dim plus so many
+    parts: tuple[Dim, ...] = field(default=(), compare=False)  # the axes that were joined to make this one
 
     @staticmethod
     def keyed(key: Hashable, name: str, size: int | None = None, kind: Kind = "spatial") -> Dim:
@@ -48,7 +49,7 @@ class Dim:
 
     def copy(self, role: str) -> Dim:
         """Another axis of the same size, for a tensor that needs this one twice."""
-        return Dim(_number((role, self.number)), self.size, f"{role}:{self.name}", self.kind)
+        return Dim(_number((role, self.number)), self.size, f"{role}:{self.name}", self.kind, parts=self.parts)
 
     @property
     def dynamic(self) -> bool:
@@ -77,7 +78,7 @@ class Dim:
 
     def __add__(self, other: Dim | int) -> Dim:
         if isinstance(other, Dim):
-            return _derive(self, "+", other, operator.add)
+            return replace(_derive(self, "+", other, operator.add), parts=(self, other))
         base, amount = (self.offset[0], self.offset[1] + other) if self.offset else (self, other)
         if amount < 0:
             return _derive(base, "-", -amount, lambda a, b: max(a - b, 0))

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import tensorflow as tf
 
+from returnn_tf.backend.randomness import draws_of
 from returnn_tf.backend.tensor import Named, reshape, size_among
 from returnn_tf.backend.walk import Environment, lowering
 from returnn_tf.errors import UserError, blame, user_code
@@ -19,7 +20,7 @@ def _opaque(op: Opaque, _: Environment, *operands: Named) -> Named:
     arguments = [call.argument(x, data) for x, data in zip(operands, op.arguments, strict=False)]
     out = call.visible(op.out, call.steps)
     with blame(op.place):
-        with user_code():
+        with user_code(), draws_of(op.place.label):
             result = tf.convert_to_tensor(op.code(arguments, out), dtype_hint=out.dtype)
         expected = tf.TensorShape([dim.size for dim in out.dims])
         if result.dtype != out.dtype or not expected.is_compatible_with(result.shape):

@@ -31,7 +31,7 @@ class Elementwise(Primitive):
 
 @dataclass(frozen=True)
 class Select(Primitive):
-    """(condition, a, b) -> a where the condition holds, else b. Neither value nor gradient of the other gets through."""
+    """(condition, a, b) -> a where the condition holds, else b. No value or gradient of the other gets through."""
 
     def infer(self, *operands: Data) -> Data:
         condition, a, b = operands
