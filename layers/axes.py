@@ -13,6 +13,8 @@ from returnn_tf.graph.value import Extent, Value
 from returnn_tf.network import Change, Context, Layer, layer
 from returnn_tf.tensor import BATCH, Axes, Axis, Data, Dim
 
+Permutation = Mapping[Axis, Axis] | Sequence[Axis]
+
 
 def axis_of(ctx: Context, x: Value, description: Axes, option: str = "axis") -> Dim:
     with blame(option=option):
@@ -199,11 +201,10 @@ class ExpandDims(Layer):
             raise UserError(f"The new axis needs a fixed size, and a Dim that {x.data} lacks: not {new}.", option="dim")
         axes, at = x.data.axes, self._position(x.data)
         data = x.data.with_dims((*axes[:at], new, *axes[at:]))
-        if is_feature and x.data.sparse is None:
+        if role is not None and not is_feature:
+            data = replace(data, time=data.time or new, feature=x.data.feature)
+        elif at == len(axes) and x.data.sparse is None:
             data = data.with_feature(new)
-        elif role is not None:
-            time = data.time or (new if role in ("t", "time") else None)
-            data = replace(data, time=time, feature=x.data.feature)
         return ops.view(ops.broadcast(x, [new]), data)
 
     def _position(self, data: Data) -> int:
@@ -219,9 +220,17 @@ class ExpandDims(Layer):
         raise UserError(message, option="axis")
 
 
-def _permuted(x: Value, sources: Mapping[Dim, Dim]) -> Value:
-    """Each key's place is taken by its value. The axes keep their roles."""
-    return ops.transpose(x, (sources.get(dim, dim) for dim in x.dims))
+def permuted(ctx: Context, x: Value, perm: Permutation, option: str) -> Value:
+    """Features that were last of the static axes pass that role on to the axis that is last now."""
+    if isinstance(perm, Mapping):
+        places, moved = (axes_of(ctx, x, list(side), option) for side in (perm, perm.values()))
+    else:
+        places, moved = x.data.axes, axes_of(ctx, x, perm, option)
+    if len(places) != len(moved) or set(places) != set(moved):
+        raise UserError(f"The axes {list(moved)} cannot fill the places of {list(places)}.", option=option)
+    sources, roleless = dict(zip(places, moved, strict=True)), x.data.with_feature(None)
+    data = roleless if roleless.with_dims(x.dims) == x.data else x.data
+    return ops.view(x, data.with_dims(sources.get(dim, dim) for dim in x.dims))
 
 
 @layer("swap_axes")
@@ -236,7 +245,7 @@ class SwapAxes(Layer):
 
     def build(self, ctx: Context) -> Value:
         a, b = axis_of(ctx, ctx.input, self.axis1, "axis1"), axis_of(ctx, ctx.input, self.axis2, "axis2")
-        return _permuted(ctx.input, {a: b, b: a})
+        return permuted(ctx, ctx.input, {a: b, b: a}, "axis1")
 
 
 @layer("transpose")
@@ -246,15 +255,8 @@ class Transpose(Layer):
     Example: {"class": "transpose", "from": "data", "perm": {"B": "T", "T": "B"}}
     """
 
-    perm: Mapping[Axis, Axis] | Sequence[Axis]
+    perm: Permutation
     """For the place of an axis, the axis that goes there. Or all axes, in their new order."""
 
     def build(self, ctx: Context) -> Value:
-        x = ctx.input
-        if isinstance(self.perm, Mapping):
-            places, moved = (axes_of(ctx, x, list(side), "perm") for side in (self.perm, self.perm.values()))
-        else:
-            places, moved = x.data.axes, axes_of(ctx, x, self.perm, "perm")
-        if len(places) != len(moved) or set(places) != set(moved):
-            raise UserError(f"The axes {list(moved)} cannot fill the places of {list(places)}.", option="perm")
-        return _permuted(x, dict(zip(places, moved, strict=True)))
+        return permuted(ctx, ctx.input, self.perm, "perm")

@@ -13,6 +13,8 @@ from returnn_tf.network import Change, Context, Init, Layer, layer
 from returnn_tf.tensor import Axis, Data, Dim
 
 from .activations import activate
+from .axes import Permutation, at_least, permuted
+from .normalization import floats
 
 T = TypeVar("T")
 Ints = int | Sequence[int]
@@ -63,9 +65,30 @@ def named_as(y: Value, x: Value, slid: Sequence[ops.Window], out_dims: Sequence[
         return ops.rename(y, dict(zip(results, per_axis(out_dims, len(slid), "out_spatial_dims"), strict=True)))
 
 
+def channels_last(x: Value) -> Value:
+    return ops.transpose(x, sorted(x.dims, key=lambda dim: (not dim.is_batch, dim == x.data.feature)))
+
+
+def taps_of(ctx: Context, sizes: Sequence[int | Dim]) -> list[Dim]:
+    return [size if isinstance(size, Dim) else ctx.dim(f"tap{i}", size) for i, size in enumerate(sizes)]
+
+
+def given_filter(ctx: Context, weights: Value, perm: Permutation | None, dims: Sequence[Dim]) -> Value:
+    """A layer as a filter with these axes. Those of equal size that no Dim tag tells apart go by their order."""
+    if perm is not None:
+        weights = permuted(ctx, weights, perm, "filter_perm")
+    given = ops.rename(weights, Matching().pairs(Data.of(weights.dims), Data.of(dims)))
+    if set(given.dims) != set(dims):
+        raise UserError(f"The filter needs the axes {list(dims)}, but has {list(given.dims)}.", option="filter")
+    return ops.transpose(given, dims)
+
+
 @layer("conv")
 class Conv(Layer):
-    """Convolution over 1 to 3 axes: [B, T, ..., F] -> [B, T', ..., n_out]."""
+    """Convolution over 1 to 3 axes: [B, T, ..., F] -> [B, T', ..., n_out].
+
+    Example: {"class": "conv", "from": "data", "n_out": 4, "filter_size": (3,), "padding": "same", "strides": 2}
+    """
 
     filter_size: Sequence[int | Dim]
     padding: Padding
@@ -90,6 +113,8 @@ class Conv(Layer):
     """Splits the features into a spatial axis and that many channels."""
     filter: Value | None = None
     """A layer to use in place of the parameter W."""
+    filter_perm: Permutation | None = None
+    """Reorders the axes of `filter`, as `transpose` does, to [window axes, inputs, outputs]."""
     bias: Value | None = None
     use_time_mask: bool = False
     """Has no effect, as padding is never seen. Nor have the next two."""
@@ -97,7 +122,6 @@ class Conv(Layer):
     pad_seq_len_to_power: float | None = None
 
     recurrent = True
-    unsupported = ("filter_perm",)
 
     def build(self, ctx: Context) -> Value:
         x, out = self._image(ctx), ctx.out_dim()
@@ -116,7 +140,8 @@ class Conv(Layer):
         return activate(ctx, named_as(y, x, slid, self.out_spatial_dims), self.activation)
 
     def _image(self, ctx: Context) -> Value:
-        x = ctx.input
+        x = floats(ctx.input)
+        at_least(1, input_split_feature_dim=self.input_split_feature_dim)
         for i in range(self.input_expand_dims):
             x = ops.broadcast(x, [ctx.dim(f"expanded{i}", 1)])
         if self.input_split_feature_dim:
@@ -126,22 +151,21 @@ class Conv(Layer):
             channel = ctx.dim("channel", 1, "feature")
             x = ops.broadcast(x, [channel])
             x = ops.view(x, x.data.with_feature(channel))
-        return x
+        return channels_last(x)
 
     def _weights(self, ctx: Context, channels: Dim, out: Dim) -> Value:
-        taps = [size if isinstance(size, Dim) else ctx.dim(f"tap{i}", size) for i, size in enumerate(self.filter_size)]
-        dims = [*taps, channels.copy("in") if channels == out else channels, out]
+        dims = [*taps_of(ctx, self.filter_size), channels.copy("in") if channels == out else channels, out]
         if self.filter is None:
             return ctx.parameter("W", dims, self.forward_weights_init)
-        given = ops.rename(self.filter, Matching().pairs(self.filter.data, Data.of(dims)))
-        if set(given.dims) != set(dims):
-            raise UserError(f"The filter needs the axes {dims}, but has {list(given.dims)}.", option="filter")
-        return ops.transpose(given, dims)
+        return given_filter(ctx, self.filter, self.filter_perm, dims)
 
 
 @layer("pool")
 class Pool(Layer):
-    """The maximum or mean of each window, over 1 to 3 axes."""
+    """The maximum or mean of each window, over 1 to 3 axes.
+
+    Example: {"class": "pool", "from": "data", "mode": "max", "pool_size": (2,), "padding": "same"}
+    """
 
     mode: Literal["max", "avg", "mean"]
     pool_size: Sequence[int]
@@ -162,7 +186,7 @@ class Pool(Layer):
     recurrent = True
 
     def build(self, ctx: Context) -> Value:
-        x = ctx.input
+        x = channels_last(ctx.input)
         dims = spatial_dims(ctx, x, self.in_spatial_dims, len(self.pool_size))
         strides = self.pool_size if self.strides is None else self.strides
         slid = windows(dims, self.pool_size, strides, self.dilation_rate, self.padding)

@@ -13,7 +13,7 @@ from returnn_tf.network import Change, Context, Layer, layer
 from returnn_tf.network.shapes import extents_of
 from returnn_tf.tensor import SINGLE_STEP, Axis, Dim
 
-from .axes import at_least, axis_of
+from .axes import at_least, axis_of, batch_major
 from .slicing import own_axis
 
 
@@ -90,7 +90,7 @@ class Window(Layer):
         if _runs_over_steps(ctx, x, self.axis):
             return self._of_steps(ctx, x, taps, left)
         dim = own_axis(ctx, x, self.axis)
-        y, out = framing.frames(x, dim, taps, self.stride, left if self.padding == "same" else None)
+        y, out = framing.frames(batch_major(x), dim, taps, self.stride, left if self.padding == "same" else None)
         if ctx.follows(Change.WINDOW_HAS_NEW_AXIS_ORDER):
             y = ops.transpose(y, (taps, *y.data.without(taps).dims))
         return ragged.named(y, out, self.out_spatial_dim)

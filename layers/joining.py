@@ -12,7 +12,7 @@ from returnn_tf.graph.value import Extent, Value
 from returnn_tf.network import Context, Layer, layer
 from returnn_tf.tensor import Axes, Axis, Data, Dim
 
-from .axes import at_least, axes_of, axis_of, batch_major
+from .axes import at_least, axes_of, axis_of
 from .indexing import matched
 from .slicing import in_place, own_axis
 
@@ -190,7 +190,7 @@ class PostfixInTime(Layer):
 
     def build(self, ctx: Context) -> Value:
         at_least(0, repeat=self.repeat)
-        x = batch_major(ctx.input)
+        x = ctx.input
         dim, times = own_axis(ctx, x, self.axis), Extent.of(ctx.dim("postfix", self.repeat))
         with blame(option="postfix"):
             return _extended(ctx, x, dim, self.postfix, times, first=False)

@@ -20,10 +20,15 @@ def floats(x: Value) -> Value:
     return x
 
 
+def moments(x: Value, dims: Sequence[Dim]) -> tuple[Value, Value]:
+    """The mean and the biased variance."""
+    mean = ops.reduce(floats(x), "mean", dims)
+    return mean, ops.reduce(ops.elementwise("square", x - mean), "mean", dims)
+
+
 def _standardized(x: Value, dims: Sequence[Dim], epsilon: float) -> Value:
-    centred = floats(x) - ops.reduce(x, "mean", dims)
-    variance = ops.reduce(ops.elementwise("square", centred), "mean", dims)
-    return centred * ops.elementwise("rsqrt", variance + epsilon)
+    mean, variance = moments(x, dims)
+    return (x - mean) * ops.elementwise("rsqrt", variance + epsilon)
 
 
 def _either(ctx: Context, axis: Axes | None, axes: Axes | None) -> tuple[Dim, ...]:

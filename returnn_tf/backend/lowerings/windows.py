@@ -18,20 +18,22 @@ def _convolve(op: Convolve, _: Environment, x: Named, filters: Named) -> Named:
     spatial = [sliding.dim for sliding in op.slidings]
     rows = x.others(*spatial, op.channels)
     images = x.grouped(rows, *((dim,) for dim in spatial), (op.channels,))
-    strides, dilations, skips = _steps(op.slidings)
-    if op.groups > 1 and op.groups == op.channels.size and len(spatial) <= 2 and set(strides) == {1}:
-        result = _depthwise(images, weights, op.groups, dilations)
+    depthwise = op.groups > 1 and op.groups == op.channels.size and len(spatial) <= 2
+    strides, dilations, skips = _steps(op.slidings, one_stride=depthwise)
+    if depthwise:
+        result = _depthwise(images, weights, op.groups, strides[0], dilations)
     else:
         parts = zip(tf.split(images, op.groups, -1), tf.split(weights, op.groups, -1), strict=True)
         result = tf.concat([tf.nn.convolution(*part, strides, "VALID", dilations=dilations) for part in parts], -1)
     return _named(result[skips], x, rows, op.slidings, op.filter_dims[-1:])
 
 
-def _depthwise(images: tf.Tensor, weights: tf.Tensor, channels: int, dilations: list[int]) -> tf.Tensor:
+def _depthwise(images: tf.Tensor, weights: tf.Tensor, channels: int, stride: int, dilations: list[int]) -> tf.Tensor:
     weights = tf.reshape(weights, [*weights.shape[:-2], channels, -1])
+    strides = [1, stride, stride, 1]
     if len(dilations) == 2:
-        return tf.nn.depthwise_conv2d(images, weights, [1] * 4, "VALID", dilations=dilations)
-    row = tf.nn.depthwise_conv2d(tf.expand_dims(images, 1), weights[None], [1] * 4, "VALID", dilations=[1, *dilations])
+        return tf.nn.depthwise_conv2d(images, weights, strides, "VALID", dilations=dilations)
+    row = tf.nn.depthwise_conv2d(tf.expand_dims(images, 1), weights[None], strides, "VALID", dilations=[1, *dilations])
     return tf.squeeze(row, 1)
 
 
@@ -51,10 +53,13 @@ def _pool(op: Pool, _: Environment, x: Named) -> Named:
     return _named(pooled[skips], x, rows, op.slidings, channels)
 
 
-def _steps(slidings: Sequence[Sliding]) -> tuple[list[int], list[int], tuple[slice, ...]]:
-    """Strides, dilations, and the slice that does the striding if TensorFlow, given dilations, will not."""
+def _steps(slidings: Sequence[Sliding], *, one_stride: bool = False) -> tuple[list[int], list[int], tuple[slice, ...]]:
+    """Strides, dilations, and the slice that does the striding where TensorFlow will not.
+
+    It takes no strides with dilations, and some of its ops take only `one_stride` for all axes.
+    """
     strides, dilations = [sliding.stride for sliding in slidings], [sliding.dilation for sliding in slidings]
-    if set(dilations) == {1}:
+    if set(dilations) == {1} and not (one_stride and len(set(strides)) > 1):
         return strides, dilations, (slice(None),)
     return [1] * len(strides), dilations, (slice(None), *(slice(None, None, stride) for stride in strides))
 

@@ -39,7 +39,12 @@ def rename(x: Value, names: Mapping[Dim, Dim | Extent]) -> Value:
             raise UserError(f"The axis {old} of {x.data} cannot become {extent.dim}, as their sizes differ.")
     if not new:
         return x
-    renamed = bind(Rename(tuple((old, extent.dim) for old, extent in new.items())), x, new=new.values())
+    nested = [  # axes whose lengths vary along one that is renamed
+        replace(extent, lengths=rename(extent.lengths, {old: new[old] for old in extent.lengths.dims if old in new}))
+        for dim, extent in x.extents.items()
+        if dim not in new and extent.lengths is not None and new.keys() & set(extent.lengths.dims)
+    ]
+    renamed = bind(Rename(tuple((old, extent.dim) for old, extent in new.items())), x, new=[*new.values(), *nested])
     return renamed if x.logits is None else replace(renamed, logits=rename(x.logits, names))
 
 

@@ -52,18 +52,19 @@ def pack(x: Value, dims: Sequence[Dim], out: Dim, chosen: Value | None = None) -
     index = repeat_index(flags, flat, out)
     places = where(real, split(cumsum(flags, flat) - 1, flat, _padded(real, parts)), -1)
 
+    inner = {
+        Dim.keyed((out, dim), dim.name): extent
+        for dim, extent in x.extents.items()
+        if dim not in dims and extent.lengths is not None and set(extent.lengths.dims) & set(dims)
+    }
+    whole = index.extent(out)
+    extent = Packed(out, whole.size, whole.lengths, parts=parts, places=places, inner=inner)
+    index = replace(index, extents={**index.extents, out: extent})
+
     def packed(value: Value) -> Value:
         return take(_flatten(broadcast(value, parts), dims, flat), flat, index, [out])
 
-    names: dict[Dim, Extent] = {}
-    for dim, extent in x.extents.items():
-        if dim not in dims and extent.lengths is not None and set(extent.lengths.dims) & set(dims):
-            names[dim] = Extent(Dim.keyed((out, dim), dim.name), extent.size, packed(extent.lengths))
-    inner = {extent.dim: x.extent(dim) for dim, extent in names.items()}
-    whole = index.extent(out)
-    extent = Packed(out, whole.size, whole.lengths, parts=parts, places=places, inner=inner)
-    y = packed(rename(x, names))
-    y = replace(y, extents={**y.extents, out: extent})
+    y = packed(rename(x, {old.dim: Extent(dim, old.size, packed(old.counts)) for dim, old in inner.items()}))
     if out.is_batch:
         return view(y, replace(y.data, time=None if y.data.time == out else y.data.time).with_dims(y.dims))
     return y

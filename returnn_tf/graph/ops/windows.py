@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from returnn_tf.errors import UserError
-from returnn_tf.graph.ops.elementwise import maximum
+from returnn_tf.graph.ops.elementwise import maximum, where
 from returnn_tf.graph.ops.layout import fill, shift
 from returnn_tf.graph.ops.masking import mask
 from returnn_tf.graph.primitives.layout import Slice
@@ -73,7 +73,8 @@ def pool(x: Value, mode: Literal["max", "avg"], windows: Sequence[Window], *, ou
     pooled = mask(placed.trim(bind(Pool(placed.slidings, mode), placed.padded, new=placed.computed)), 0)
     if mode == "avg" and outside is None and any(window.padding == "same" for window in windows):
         ones = fill(1, [x.extent(window.dim) for window in windows], x.dtype)
-        return pooled / pool(ones, "avg", windows, outside=0)
+        share = pool(ones, "avg", windows, outside=0)
+        return pooled / where(share > 0, share, 1)  # a dilated window can miss a short sequence
     return pooled
 
 
