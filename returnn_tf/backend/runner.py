@@ -11,12 +11,24 @@ import tensorflow as tf
 from returnn_tf.backend import Environment, lower
 from returnn_tf.backend.checks import explained_failures
 from returnn_tf.backend.model import Model
+from returnn_tf.backend.randomness import seeded_draws
 from returnn_tf.graph.primitives.sources import SEED, Counter, Kept, Parameter, Source, Stream
 from returnn_tf.graph.program import Program
 
 Tensors = dict[Hashable, tf.Tensor]
 # Gets the results and the parameters as they were read, may change variables, and returns what the caller gets.
 Finish = Callable[[Tensors, Mapping[str, tf.Tensor]], Tensors]
+
+_NOT_FINITE = "the objective is not finite"
+
+
+class NonFiniteLoss(Exception):
+    pass
+
+
+def require_finite(objective: tf.Tensor) -> tf.Operation:
+    """Makes the Runner raise NonFiniteLoss. What depends on this op does not run then."""
+    return tf.raw_ops.Assert(condition=tf.math.is_finite(objective), data=[_NOT_FINITE])
 
 
 class Runner:
@@ -39,8 +51,9 @@ class Runner:
                     return seed if op.name == SEED else model.global_step.read_value()
                 return read[op.name] if isinstance(op, Parameter) else fed[_key(op)]
 
-            results = lower(program.wires, Environment(feed, native_ops))
-            results = finish(results, read) if finish else results
+            with seeded_draws(seed):
+                results = lower(program.wires, Environment(feed, native_ops))
+                results = finish(results, read) if finish else results
             self._keys = list(results)
             return list(results.values())
 
@@ -63,7 +76,12 @@ class Runner:
 
         tensors = [tf.constant(array(op), op.data.dtype) for op in self._inputs]
         with explained_failures(tags):
-            outputs = self.function(tf.constant(seed, tf.int64), *tensors)
+            try:
+                outputs = self.function(tf.constant(seed, tf.int64), *tensors)
+            except tf.errors.InvalidArgumentError as error:
+                if f"[{_NOT_FINITE}]" in error.message:
+                    raise NonFiniteLoss from None
+                raise
         results = {key: np.asarray(tensor) for key, tensor in zip(self._keys, outputs, strict=True)}
         self.kept = {key[1]: x for key, x in results.items() if isinstance(key, tuple) and key[0] == "kept"}
         return results

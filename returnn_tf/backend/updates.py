@@ -2,13 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import functools
+from collections.abc import Callable, Mapping
 
 import tensorflow as tf
 
+from returnn_tf import optimizers
 from returnn_tf.backend.model import Model
-from returnn_tf.backend.runner import Finish, Tensors
-from returnn_tf.engine.optimizers import Adam, UpdateRule
+from returnn_tf.backend.randomness import draws_of
+from returnn_tf.backend.runner import Finish, Tensors, require_finite
+from returnn_tf.optimizers import Optimizer, UpdateRule
+
+# From the epoch's learning rate and the global step to the rate of that step.
+RateOfStep = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
 
 
 def assigning(model: Model) -> Finish:
@@ -23,39 +29,133 @@ def assigning(model: Model) -> Finish:
 
 
 class Updater:
-    """Minimises the result "objective"."""
+    """Minimises the result "objective". `state` has all that it carries from one step to the next.
 
-    def __init__(self, model: Model, trainable: Sequence[str], rule: UpdateRule) -> None:
-        self.model, self.trainable, self.rule = model, trainable, rule
-        self.learning_rate, self.updates = tf.Variable(0.0), tf.Variable(0.0)
-        slots = 2 * isinstance(rule.optimizer, Adam)
-        self.slots = {
-            name: [tf.Variable(tf.zeros_like(model.variables[name])) for _ in range(slots)] for name in trainable
-        }
+    With `only_if_finite`, a step whose objective is not finite changes nothing, and raises NonFiniteLoss.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        rules: Mapping[str, UpdateRule],
+        rate_of_step: RateOfStep | None = None,
+        only_if_finite: bool = False,
+    ) -> None:
+        self._model, self._rules = model, rules
+        self._rate_of_step, self._only_if_finite = rate_of_step, only_if_finite
+        self.learning_rate = tf.Variable(0.0)
+        self.state: dict[str, tf.Variable] = {}
+        # Parameters that are updated together: by optimizer, and by the number of steps that make an update.
+        self._groups: dict[tuple[Optimizer, int], list[str]] = {}
+        for name, rule in rules.items():
+            steps = max(rule.treatment.accum_grad_multiple_step, 1)
+            self._groups.setdefault((rule.optimizer, steps), []).append(name)
+            for slot, start in (rule.optimizer.slots | ({"sum": 0.0} if steps > 1 else {})).items():
+                self.state[self._key(name, slot)] = tf.Variable(tf.zeros_like(model.variables[name]) + start)
+        for first, *_ in self._groups.values():
+            self.state[self._key(first, "updates")] = tf.Variable(0, dtype=tf.int64)
 
     def __call__(self, results: Tensors, read: Mapping[str, tf.Tensor]) -> Tensors:
-        names = [name for name in self.trainable if name in read]
+        names = [name for name in self._rules if name in read]
         found = zip(names, tf.gradients(results["objective"], [read[name] for name in names]), strict=True)
         gradients = {name: tf.convert_to_tensor(gradient) for name, gradient in found if gradient is not None}
-        if self.rule.clip_global_norm:
-            clipped, _ = tf.clip_by_global_norm(list(gradients.values()), self.rule.clip_global_norm)
-            gradients = dict(zip(gradients, clipped, strict=True))
+        clips = any(rule.treatment.gradient_clip_global_norm for rule in self._rules.values())
+        norm = tf.linalg.global_norm(list(gradients.values())) if clips else None
+        step, rate = self._model.global_step.read_value(), self.learning_rate.read_value()
+        rate = self._rate_of_step(rate, step) if self._rate_of_step else rate
+        checks = [require_finite(results["objective"])] if self._only_if_finite else []
         # A variable that is still being read would have to be copied.
-        with tf.control_dependencies([*gradients.values(), *results.values()]):
-            count = self.updates.assign_add(1.0)
-            for name, gradient in gradients.items():
-                self._apply(name, gradient, count)
-            self.model.global_step.assign_add(1)
-            return assigning(self.model)(results, read)
+        with tf.control_dependencies([*gradients.values(), *results.values(), *checks]):
+            for (optimizer, steps), group in self._groups.items():
+                own = {name: gradients[name] for name in group if name in gradients}
+                update = functools.partial(
+                    self._update, rate=_rate(optimizer, rate), norm=norm, count=self._slot(group[0], "updates")
+                )
+                if steps == 1:
+                    update(own)
+                else:
+                    self._accumulate(own, update, due=step % steps == steps - 1)
+            self._model.global_step.assign_add(1)
+            return assigning(self._model)(results, read)
 
-    def _apply(self, name: str, gradient: tf.Tensor, count: tf.Tensor) -> None:
-        variable, optimizer, rate = self.model.variables[name].handle, self.rule.optimizer, self.learning_rate
-        if not isinstance(optimizer, Adam):
-            tf.raw_ops.ResourceApplyGradientDescent(var=variable, alpha=rate, delta=gradient)
-            return
-        m, v = (slot.handle for slot in self.slots[name])
-        betas = {"beta1": optimizer.beta1, "beta2": optimizer.beta2}
-        powers = {f"{key}_power": tf.pow(beta, count) for key, beta in betas.items()}
-        tf.raw_ops.ResourceApplyAdam(
-            var=variable, m=m, v=v, lr=rate, epsilon=optimizer.epsilon, grad=gradient, **betas, **powers
-        )
+    def _key(self, name: str, slot: str) -> str:
+        return f"{name}/{type(self._rules[name].optimizer).__name__}/{slot}"
+
+    def _slot(self, name: str, slot: str) -> tf.Variable:
+        return self.state[self._key(name, slot)]
+
+    def _accumulate(self, gradients: Mapping[str, tf.Tensor], update: Callable[..., None], due: tf.Tensor) -> None:
+        sums = {name: self._slot(name, "sum").assign_add(x).read_value() for name, x in gradients.items()}
+
+        def update_and_clear() -> None:
+            update(sums)
+            for name, total in sums.items():
+                self._slot(name, "sum").assign(tf.zeros_like(total))
+
+        tf.cond(due, update_and_clear, lambda: None)
+
+    def _update(
+        self, gradients: Mapping[str, tf.Tensor], rate: tf.Tensor, norm: tf.Tensor | None, count: tf.Variable
+    ) -> None:
+        updates = tf.cast(count.assign_add(1), tf.float32)
+        for name, gradient in gradients.items():
+            rule, variable = self._rules[name], self._model.variables[name]
+            if rule.shrinkage:
+                variable.assign_sub(rule.shrinkage * variable)
+            with draws_of(f"gradient of {name}"):
+                gradient = _treated(gradient, rule.treatment, norm)
+            slots = [self._slot(name, slot).handle for slot in rule.optimizer.slots]
+            _apply(rule.optimizer, variable, slots, gradient, *(tf.cast(x, variable.dtype) for x in (rate, updates)))
+
+
+def _rate(optimizer: Optimizer, of_step: tf.Tensor) -> tf.Tensor:
+    rate = of_step if optimizer.learning_rate is None else tf.constant(optimizer.learning_rate, tf.float32)
+    return rate * optimizer.learning_rate_multiplier
+
+
+def _treated(gradient: tf.Tensor, treatment: optimizers.Treatment, norm: tf.Tensor | None) -> tf.Tensor:
+    if deviation := treatment.gradient_noise:
+        gradient += tf.random.truncated_normal(tf.shape(gradient), stddev=deviation, dtype=gradient.dtype)
+    if limit := treatment.gradient_clip:
+        gradient = tf.clip_by_value(gradient, -limit, limit)
+    if limit := treatment.gradient_clip_norm:
+        gradient = tf.clip_by_norm(gradient, limit)
+    if limit := treatment.gradient_clip_global_norm:
+        gradient *= limit / tf.maximum(norm, limit)
+    if treatment.gradient_nan_inf_filter:
+        gradient = tf.where(tf.math.is_finite(gradient), gradient, tf.zeros_like(gradient))
+    return gradient
+
+
+def _apply(
+    optimizer: Optimizer,
+    variable: tf.Variable,
+    slots: list[tf.Tensor],
+    gradient: tf.Tensor,
+    rate: tf.Tensor,
+    updates: tf.Tensor,
+) -> None:
+    """One fused kernel for each parameter."""
+    kernels, shared = tf.raw_ops, {"var": variable.handle, "lr": rate, "grad": gradient}
+    match optimizer:
+        case optimizers.Momentum(momentum=momentum, use_nesterov=nesterov):
+            kernels.ResourceApplyMomentum(**shared, accum=slots[0], momentum=momentum, use_nesterov=nesterov)
+        case optimizers.Adagrad():
+            kernels.ResourceApplyAdagrad(**shared, accum=slots[0])
+        case optimizers.Adadelta(rho=rho, epsilon=epsilon):
+            kernels.ResourceApplyAdadelta(**shared, accum=slots[0], accum_update=slots[1], rho=rho, epsilon=epsilon)
+        case optimizers.RMSProp(decay=rho, momentum=momentum, epsilon=epsilon):
+            kernels.ResourceApplyRMSProp(
+                **shared, ms=slots[0], mom=slots[1], rho=rho, momentum=momentum, epsilon=epsilon
+            )
+        case optimizers.Adam(beta1=beta1, beta2=beta2, epsilon=epsilon):
+            shared |= {"m": slots[0], "v": slots[1], "beta1": beta1, "beta2": beta2, "epsilon": epsilon}
+            shared |= {"beta1_power": beta1**updates, "beta2_power": beta2**updates}
+            if isinstance(optimizer, optimizers.AdamW):
+                variable.assign_sub(rate * optimizer.weight_decay * variable)
+            if isinstance(optimizer, optimizers.AMSGrad):
+                kernels.ResourceApplyAdamWithAmsgrad(**shared, vhat=slots[2])
+            else:
+                kernels.ResourceApplyAdam(**shared, use_nesterov=isinstance(optimizer, optimizers.Nadam))
+        case _:
+            kernels.ResourceApplyGradientDescent(var=variable.handle, alpha=rate, delta=gradient)

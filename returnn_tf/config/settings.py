@@ -29,6 +29,12 @@ class Config:
         except UserError as error:
             raise UserError(error.message, place=Place.setting(key)) from None
 
+    def count(self, key: str, default: builtins.int) -> builtins.int:
+        """A setting that is a whole number from 1 up."""
+        if (value := self.get(key, int, default)) < 1:
+            raise UserError(f"{key} is {value}, but must be at least 1.", place=Place.setting(key))
+        return int(value)
+
     def has(self, key: str) -> builtins.bool:
         return key in self.typed_dict
 

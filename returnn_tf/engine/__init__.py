@@ -5,9 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from returnn_tf.config import Config
+from returnn_tf.engine.cleanup import cleanup_old_models
 from returnn_tf.engine.evaluation import evaluate
 from returnn_tf.engine.forward import forward
+from returnn_tf.engine.priors import compute_priors
 from returnn_tf.engine.search import search
+from returnn_tf.engine.settings import refuse_unsupported
 from returnn_tf.engine.training import initialize_model, train
 from returnn_tf.errors import Place, UserError, suggest
 
@@ -17,6 +20,8 @@ TASKS: dict[str, Callable[[Config], None]] = {
     "forward": forward,
     "search": search,
     "initialize_model": initialize_model,
+    "compute_priors": compute_priors,
+    "cleanup_old_models": cleanup_old_models,
 }
 _UNSUPPORTED_TASKS = (
     "analyze",
@@ -37,4 +42,5 @@ def run_task(config: Config) -> None:
         raise UserError(f"RETURNN has the task {task!r}, but it is not supported here.", place=Place.setting("task"))
     if task not in TASKS:
         raise UserError(f"There is no task {task!r}. {suggest(task, TASKS)}", place=Place.setting("task"))
+    refuse_unsupported(config, task)
     TASKS[task](config)

@@ -1,4 +1,4 @@
-"""What a network does on each batch besides giving results: its taps, and the state that it keeps."""
+"""What a network does besides giving results: its taps, its assignments and the state that it keeps."""
 
 from __future__ import annotations
 
@@ -23,6 +23,7 @@ class Effects:
             for number, tap in enumerate(network.taps)
         ]
         self.results: dict[Hashable, Value] = {("kept", name): value for name, value in network.kept.items()}
+        self.results |= {("assign", name): value for name, value in network.assignments.items()}
         for values in self._tapped:
             self.results |= {key: part for value in values.values() for key, part in value.results.items()}
 

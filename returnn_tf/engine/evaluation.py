@@ -2,64 +2,68 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
 
 from returnn_tf.config import Config
-from returnn_tf.datasets import Batching, open_dataset
-from returnn_tf.engine import checkpoints
-from returnn_tf.engine.job import Job, Machine
+from returnn_tf.datasets import Batching, Dataset, open_dataset
+from returnn_tf.engine.job import Job
+from returnn_tf.engine.machine import Machine, TrainedModel
 from returnn_tf.engine.scores import Totals, score_results
 from returnn_tf.errors import Place, UserError
 from returnn_tf.files import write_text
-from returnn_tf.graph.value import Value
 from returnn_tf.log import log
-from returnn_tf.network import Mode, Network, compile_network
-
-if TYPE_CHECKING:
-    from returnn_tf.backend.runner import Runner
+from returnn_tf.network import Mode, compile_network
 
 
-def scoring_results(network: Network) -> dict[Hashable, Value]:
-    """The scores, and the new values of the parameters that layers update themselves."""
-    return score_results(network.scores) | {("assign", name): value for name, value in network.assignments.items()}
+class Datasets:
+    """Opens each dataset once, however often the net changes."""
+
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        self._opened: dict[tuple[str, str], tuple[Any, Dataset]] = {}
+
+    def open(self, name: str, spec: Any, ordering: str) -> Dataset:
+        if (name, ordering) not in self._opened or self._opened[name, ordering][0] is not spec:
+            dataset = open_dataset(spec, name=name, config=self._config, default_ordering=ordering)
+            self._opened[name, ordering] = spec, dataset
+        return self._opened[name, ordering][1]
 
 
 class Evaluator:
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, datasets: Datasets) -> None:
         self.network = compile_network(config, Mode(score=True))
-        given = {name: config.typed_value(name) for name in ("dev", "eval") if config.typed_value(name) is not None}
-        self.jobs = {}
+        self._with_exp = config.get("calculate_exp_loss", bool, False)
+        given = {name: config.typed_value(name) for name in ("dev", "eval") if config.typed_value(name)}
+        self.jobs: dict[str, Job] = {}
+        job = None
         for name, spec in (given | dict(config.get("eval_datasets", Mapping[str, Any], {}))).items():
-            dataset = open_dataset(spec, name=name, config=config, default_ordering="sorted")
-            role: Any = "dev" if name == "dev" else "eval"
-            batching = Batching.from_config(config, role=role, frames=not self.network.looks_across_time)
-            self.jobs[name] = Job(self.network, scoring_results(self.network), dataset, batching)
-        self._runner: Runner | None = None
+            dataset, frames = datasets.open(name, spec, "sorted"), not self.network.looks_across_time
+            batching = Batching.from_config(config, role="dev" if name == "dev" else "eval", frames=frames)
+            results = score_results(self.network.scores)
+            self.jobs[name] = job = job.on(dataset, batching) if job else Job(self.network, results, dataset, batching)
 
     def run(self, machine: Machine, epoch: int) -> dict[str, Totals]:
-        from returnn_tf.backend.updates import assigning
-
         results = {}
         for name, job in self.jobs.items():
-            self._runner = self._runner or machine.runner(job.program, assigning(machine.model))
-            results[name] = totals = Totals()
-            for _, values in job.run(self._runner, name, seed=machine.seed, epoch=epoch, status=totals.__str__):
+            results[name] = totals = Totals(with_exp=self._with_exp)
+            for _, values in job.run(machine, name, epoch=epoch, status=totals.__str__):
                 totals.add(values)
             log.info(f"{name}: {totals}")
         return results
 
 
 def evaluate(config: Config) -> None:
-    evaluator = Evaluator(config)
+    trained = TrainedModel(config)
+    evaluator = Evaluator(config, Datasets(config))
     if not evaluator.jobs:
         raise UserError("There is no dataset to evaluate on. Set dev, eval or eval_datasets.")
-    if not evaluator.network.scores:
+    if not (evaluator.network.scores or evaluator.network.taps):
         raise UserError('No layer has a "loss" to evaluate.', place=Place.setting("network"))
-    checkpoint = checkpoints.for_inference(config)
-    machine = Machine(config, [evaluator.network], checkpoint)
-    results = evaluator.run(machine, max(checkpoint.epoch if checkpoint else 0, 1))
-    if file := config.get("eval_output_file", str):
+    machine = trained.load(evaluator.network, next(iter(evaluator.jobs.values())).program)
+    results = evaluator.run(machine, max(trained.epoch, 1))
+    if file := config.get("eval_output_file", str | Path):
         kinds = {"score": "cost", "error": "error"}
         written = {
             name: {

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from returnn_tf.config import Config
 from returnn_tf.datasets import Batching, HdfWriter, open_dataset
-from returnn_tf.engine import checkpoints
-from returnn_tf.engine.job import Job, Machine, dataset_setting
+from returnn_tf.engine.job import Job, dataset_setting
+from returnn_tf.engine.machine import TrainedModel
 from returnn_tf.engine.outputs import Output
 from returnn_tf.errors import Place, UserError
 from returnn_tf.log import log
@@ -15,6 +15,7 @@ from returnn_tf.network import Mode, compile_network
 
 
 def forward(config: Config) -> None:
+    trained = TrainedModel(config)
     layer = config.get("forward_output_layer", str, "output")
     network = compile_network(config, Mode(search=config.get("forward_use_search", bool, False)), outputs=[layer])
     output = Output(network, layer)
@@ -26,17 +27,16 @@ def forward(config: Config) -> None:
     name, spec = dataset_setting(config, "forward_data", "eval")
     dataset = open_dataset(spec, name=name, config=config, default_ordering="sorted")
     job = Job(network, output.results, dataset, Batching.from_config(config, role="forward"))
-    checkpoint = checkpoints.for_inference(config)
-    file = Path(config.get("output_file", str | Path, f"dump-fwd-epoch-{checkpoint.epoch if checkpoint else 0}.hdf"))
+    file = Path(config.get("output_file", str | Path, f"dump-fwd-epoch-{trained.epoch}.hdf"))
     if file.exists() and not config.get("forward_override_hdf_output", bool, False):
         message = f"{file} exists. Remove it, or set forward_override_hdf_output."
         raise UserError(message, place=Place.setting("output_file"))
 
-    machine = Machine(config, [network], checkpoint, only=job.program)
+    machine = trained.load(network, job.program)
     dim, vocabulary = output.data.classes_or_feature, output.vocabulary(dataset)
     shape = tuple(axis.size for axis in output.data.own_axes)
     with HdfWriter(file, dim=dim and dim.size, labels=vocabulary and vocabulary.labels, shape=shape) as writer:
-        for batch, results in job.run(machine.runner(job.program), "forward", seed=machine.seed):
+        for batch, results in job.run(machine, "forward"):
             for row, tag in enumerate(batch.tags):
                 writer.add(tag, output.sequence(results, row))
     log.info(f"Wrote {file}")

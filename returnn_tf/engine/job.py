@@ -2,24 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+import copy
+import hashlib
+from collections.abc import Callable, Generator, Hashable, Mapping
+from contextlib import closing
+from typing import Any
 
 import numpy as np
 
 from returnn_tf.config import Config
 from returnn_tf.datasets import Batch, Batching, Dataset, Stream, batches, check_batch, check_streams
-from returnn_tf.engine.checkpoints import Checkpoint
-from returnn_tf.engine.effects import Effects
+from returnn_tf.engine.effects import Effects, Results
+from returnn_tf.engine.machine import Machine
 from returnn_tf.engine.progress import Progress
 from returnn_tf.errors import UserError
 from returnn_tf.graph.program import Program
-from returnn_tf.log import log
+from returnn_tf.graph.value import Value
 from returnn_tf.network import Network
-from returnn_tf.startup import start_tensorflow
-
-if TYPE_CHECKING:
-    from returnn_tf.backend.runner import Finish, Runner
 
 
 def declared_streams(network: Network, program: Program) -> dict[str, Stream]:
@@ -34,55 +33,61 @@ def declared_streams(network: Network, program: Program) -> dict[str, Stream]:
     return streams
 
 
-class Machine:
-    """TensorFlow, started, with a model's variables."""
+class Job:
+    batch: Batch  # the one that runs, or that ran last
+    seed: int  # of its random draws
 
     def __init__(
-        self, config: Config, networks: list[Network], checkpoint: Checkpoint | None, only: Program | None = None
+        self, network: Network, results: Mapping[Hashable, Value], dataset: Dataset, batching: Batching
     ) -> None:
-        self.native_ops = start_tensorflow(config)
-        from returnn_tf.backend import model
+        self.dataset, self.batching, self._effects = dataset, batching, Effects(network)
+        self.program = Program({**results, **self._effects.results})
+        self._streams = declared_streams(network, self.program)
+        check_streams(dataset, self._streams)
 
-        self.seed: int = config.get("random_seed", int, 42)
-        parameters = {name: info for network in reversed(networks) for name, info in network.parameters.items()}
-        needed = [parameters[name] for name in (only.parameters if only else parameters)]
-        if checkpoint is None:
-            self.model = model.Model(model.initial_values(needed, self.seed))
-        else:
-            log.info(f"Loading {checkpoint.prefix}")
-            self.model = model.Model(model.stored_values(needed, checkpoint.prefix))
-
-    def runner(self, program: Program, finish: Finish | None = None) -> Runner:
-        from returnn_tf.backend.runner import Runner
-
-        return Runner(program, self.model, self.native_ops, finish)
-
-
-class Job:
-    def __init__(self, network: Network, results: Any, dataset: Dataset, batching: Batching) -> None:
-        self.dataset, self.batching, self.effects = dataset, batching, Effects(network)
-        self.program = Program(results | self.effects.results)
-        self.streams = declared_streams(network, self.program)
-        check_streams(dataset, self.streams)
+    def on(self, dataset: Dataset, batching: Batching) -> Job:
+        """The same program on other data."""
+        check_streams(dataset, self._streams)
+        other = copy.copy(self)
+        other.dataset, other.batching = dataset, batching
+        return other
 
     def run(
-        self, runner: Runner, label: str, *, seed: int, epoch: int = 1, status: Callable[[], str] = str
-    ) -> Iterator[tuple[Batch, dict[Any, np.ndarray]]]:
-        """Yields each batch with its results. `status` gives the text beside the progress."""
-        runner.kept = {}
-        with Progress(label) as progress, self.effects.receiving() as deliver:
-            for number, batch in enumerate(batches(self.dataset, epoch, self.streams, self.batching)):
-                check_batch(batch, self.streams)
-                results = runner(batch.data, batch.lengths, batch.tags, hash((seed, epoch, number)) >> 24)
+        self,
+        machine: Machine,
+        label: str,
+        *,
+        epoch: int = 1,
+        status: Callable[[], str] = str,
+        skip: int = 0,
+        kept: Mapping[str, np.ndarray] | None = None,
+    ) -> Generator[tuple[Batch, Results], None, None]:
+        """Yields each batch with its results. `status` gives the text beside the progress.
+
+        `skip` and `kept` take up a pass after that many batches, with what they had left.
+        """
+        runner = machine.runner(self.program)
+        runner.kept = dict(kept or {})
+        remaining = batches(self.dataset, epoch, self._streams, self.batching, skip=skip)
+        with closing(remaining), Progress(label) as progress, self._effects.receiving() as deliver:
+            for number, batch in enumerate(remaining, skip):
+                check_batch(batch, self._streams)
+                self.batch, self.seed = batch, _seed_of_batch(machine.seed, epoch, number)
+                results = runner(batch.data, batch.lengths, batch.tags, self.seed)
                 deliver(batch.tags, results)
                 yield batch, results
                 progress.show(batch.progress, status)
 
 
-def dataset_setting(config: Config, key: str, default: str) -> tuple[str, Any]:
+def _seed_of_batch(*numbers: int) -> int:
+    """40 bits, which leaves room for the steps of a loop."""
+    return int.from_bytes(hashlib.blake2b(repr(numbers).encode(), digest_size=5).digest(), "little")
+
+
+def dataset_setting(config: Config, key: str, default: str | None = None) -> tuple[str, Any]:
     """The name and value of a dataset. The setting may also be the name of another, such as "dev"."""
     spec = config.typed_value(key) or default
-    name = spec if isinstance(spec, str) and spec.isidentifier() else key
+    name = spec if isinstance(spec, str) and spec.isidentifier() and (spec == default or config.has(spec)) else key
     if config.typed_value(name) is None:
         raise UserError(f"There is no dataset for this task. Set {key}" + (f" or {name}." if name != key else "."))
     return name, config.typed_value(name)

@@ -1,69 +1,122 @@
-"""The learning rate of each epoch, and the file that records it with the scores."""
+"""The learning rate of each epoch: as listed, or as the scores so far decide."""
 
 from __future__ import annotations
 
-import ast
+import fnmatch
+import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from returnn_tf.config import Config
-from returnn_tf.errors import UserError
+from returnn_tf.datasets.reading import read_text
+from returnn_tf.engine.score_file import EpochData, History, format_history, parse_history
+from returnn_tf.errors import Place, UserError, suggest
 from returnn_tf.files import write_text
+from returnn_tf.log import log
+
+CONTROLS = ("constant", "newbob", "newbob_rel", "newbob_relative", "newbob_abs", "newbob_multi_epoch")
+_MEASURES = (
+    "dev_score",
+    "dev_score_output",
+    "dev_score_output/output",
+    "dev_score_output/output_*",
+    "dev_score_output/*",
+    "dev_*",
+    "train_score",
+    "train_score_output",
+)
 
 
-@dataclass
-class EpochData:
-    learning_rate: float
-    error: dict[str, Any] = field(default_factory=dict)
+class Control:
+    """Decides the rate of an epoch from those before it."""
+
+    def __init__(self, config: Config) -> None:
+        self.kind = config.get("learning_rate_control", str, "constant")
+        if self.kind not in CONTROLS:
+            message = f"There is no learning-rate control {self.kind!r}. {suggest(self.kind, CONTROLS)}"
+            raise UserError(message, place=Place.setting("learning_rate_control"))
+        self.default = float(config.get("learning_rate", float, 1.0))
+        self.measure = config.get("learning_rate_control_error_measure", str)
+        threshold = "newbob_error_threshold" if self.kind == "newbob_abs" else "newbob_relative_error_threshold"
+        self._threshold = config.get(threshold, float, -0.01)
+        self._decay = config.get("newbob_learning_rate_decay", float, 0.5)
+        self._growth = config.get("newbob_learning_rate_growth", float, 1.0)
+        self._least = config.get("min_learning_rate", float, 0.0)
+        self._hold = config.get("learning_rate_control_min_num_epochs_per_new_lr", int, 0)
+        self._divide_by_old = config.get("newbob_relative_error_div_by_old", bool, False)
+        self._relative_to_rate = config.get("learning_rate_control_relative_error_relative_lr", bool, False)
+        self._window = self._interval = 1
+        if self.kind == "newbob_multi_epoch":
+            self._window = config.count("newbob_multi_num_epochs", 5)
+            self._interval = config.count("newbob_multi_update_interval", self._window)
+
+    def rate(self, history: History, epoch: int) -> float:
+        earlier = [data for other, data in sorted(history.items()) if other < epoch]
+        if not earlier:
+            return self.default
+        rate = earlier[-1].learning_rate
+        held = sum(data.learning_rate == rate for data in earlier[-self._hold :]) >= self._hold
+        if self.kind == "constant" or not held or epoch % self._interval != 1 % self._interval:
+            return rate
+        recent = earlier[-self._window - 1 :]
+        changes = [change for change in map(self._change, recent, recent[1:]) if change is not None]
+        if not changes or len(changes) < len(recent) - 1:
+            return rate
+        if sum(changes) / len(changes) > self._threshold:
+            return max(rate * self._decay, self._least)
+        return rate * self._growth
+
+    def measure_among(self, scores: Mapping[str, float]) -> str | None:
+        own = [key for key in (self.measure, f"{self.measure}_output") if key in scores]
+        found = own + [key for pattern in _MEASURES for key in sorted(fnmatch.filter(scores, pattern))]
+        return found[0] if found else None
+
+    def _change(self, old: EpochData, new: EpochData) -> float | None:
+        key = self.measure_among(new.scores)
+        if key is None or key != self.measure_among(old.scores):
+            return None
+        change = new.scores[key] - old.scores[key]
+        if self.kind == "newbob_abs":
+            return change
+        scale = abs((old if self._divide_by_old else new).scores[key])
+        if self._relative_to_rate and self.default > 0:
+            scale *= new.learning_rate / self.default
+        return change / scale if scale else change and math.copysign(math.inf, change)
 
 
 class Schedule:
+    """The history of a training, which is kept in the learning-rate file."""
+
     def __init__(self, config: Config) -> None:
-        self.default: float = config.get("learning_rate", float, 1.0)
+        self.control = Control(config)
         given = config.get("learning_rates", Mapping[int, float] | Sequence[float], {})
         rates = given if isinstance(given, Mapping) else dict(enumerate(given, 1))
-        self.epochs = {epoch: EpochData(float(rate)) for epoch, rate in rates.items()}
-        self.file = config.get("learning_rate_file", str | Path)
-        if self.file and Path(self.file).exists():
-            self.epochs.update(read_epochs(Path(self.file)))
+        self.history = {epoch: EpochData(float(rate)) for epoch, rate in rates.items()}
+        self._file = config.get("learning_rate_file", str | Path)
+        if self._file and Path(self._file).exists():
+            self.history |= parse_history(read_text(Path(self._file)), self._file)
 
-    def rate(self, epoch: int) -> float:
-        if epoch not in self.epochs:
-            earlier = [other for other in self.epochs if other < epoch]
-            self.epochs[epoch] = EpochData(self.epochs[max(earlier)].learning_rate if earlier else float(self.default))
-        return self.epochs[epoch].learning_rate
+    def recall(self, history: History) -> None:
+        """Adds the epochs of a state file, where the learning-rate file has no scores for them."""
+        for epoch, data in history.items():
+            if data.error and not (epoch in self.history and self.history[epoch].error):
+                self.history[epoch] = data
+
+    def start(self, epoch: int, rate: float | None = None) -> float:
+        """Opens the epoch's entry, with no scores, and returns its rate. `rate` overrules all else."""
+        if rate is None:
+            listed = self.history.get(epoch)
+            rate = listed.learning_rate if listed else self.control.rate(self.history, epoch)
+        self.history[epoch] = EpochData(float(rate))
+        return rate
 
     def record(self, epoch: int, scores: Mapping[str, float]) -> None:
-        self.epochs[epoch].error.update(scores)
-        if self.file:
-            write_text(self.file, "{\n" + "".join(_written(*entry) for entry in sorted(self.epochs.items())) + "}\n")
+        self.history[epoch].error.update(scores)
+        if self._file:
+            write_text(self._file, format_history(self.history))
 
-
-def _written(epoch: int, data: EpochData) -> str:
-    lines = "".join(f"{key!r}: {value!r},\n" for key, value in sorted(data.error.items()))
-    return f"{epoch}: EpochData(learningRate={data.learning_rate!r}, error={{\n{lines}}}),\n"
-
-
-def read_epochs(file: Path) -> dict[int, EpochData]:
-    """The file is Python, but it is parsed, not executed."""
-    try:
-        epochs = _literal(ast.parse(file.read_text(encoding="utf-8-sig").strip(), mode="eval").body)
-        if not isinstance(epochs, dict) or not all(isinstance(data, EpochData) for data in epochs.values()):
-            raise ValueError("it is not a dict of EpochData")
-    except (OSError, SyntaxError, ValueError, KeyError, TypeError) as error:
-        raise UserError(f"Cannot read the learning-rate file {file}: {error}. Mend it, or move it away.") from None
-    return epochs
-
-
-def _literal(node: ast.expr | None) -> Any:
-    if isinstance(node, ast.Dict):
-        return {_literal(key): _literal(value) for key, value in zip(node.keys, node.values, strict=True)}
-    if isinstance(node, ast.Call) and ast.unparse(node.func) == "EpochData":
-        given = {keyword.arg: _literal(keyword.value) for keyword in node.keywords}
-        return EpochData(float(given.get("learningRate", given.get("learning_rate"))), given.get("error") or {})
-    if isinstance(node, ast.Call) and len(node.args) == 1:  # np.float32(0.5), float("nan")
-        return float(_literal(node.args[0]))
-    text = ast.unparse(node) if node else "**"
-    return float(text) if text.lstrip("-") in ("nan", "inf") else ast.literal_eval(text)
+    def check_measure(self, epoch: int) -> None:
+        scores, wanted = self.history[epoch].scores, self.control.measure
+        found = self.control.measure_among(scores)
+        if self.control.kind != "constant" and wanted and found not in (wanted, f"{wanted}_output"):
+            log.warning(f"Warning: there is no score {wanted}, so {found} controls the rate. {suggest(wanted, scores)}")

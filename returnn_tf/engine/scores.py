@@ -21,8 +21,10 @@ def score_results(scores: Iterable[Score]) -> dict[Hashable, Value]:
 
 
 class Totals:
-    def __init__(self) -> None:
-        self.sums: dict[tuple[str, str], float] = defaultdict(float)
+    def __init__(self, sums: Iterable[tuple[str, str, float]] = (), *, with_exp: bool = False) -> None:
+        """`with_exp` adds the exponential of each score, which is a perplexity."""
+        self.sums = defaultdict(float, {(kind, layer): total for kind, layer, total in sums})
+        self._with_exp = with_exp
 
     def add(self, results: Mapping[Any, np.ndarray]) -> None:
         for key, value in results.items():
@@ -31,7 +33,11 @@ class Totals:
 
     def by_layer(self, kind: str) -> dict[str, float]:
         layers = [layer for found, layer in self.sums if found == kind]
-        return {layer: self.sums[kind, layer] / (self.sums["count", layer] or 1) for layer in layers}
+        means = {layer: self.sums[kind, layer] / (self.sums["count", layer] or 1) for layer in layers}
+        if kind == "score" and self._with_exp:
+            with np.errstate(over="ignore"):
+                means |= {f"{layer}:exp": float(np.exp(mean)) for layer, mean in means.items()}
+        return means
 
     def named(self, prefix: str = "") -> dict[str, float]:
         """The layer is in a key only if there are several of its kind."""

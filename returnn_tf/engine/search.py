@@ -11,8 +11,8 @@ import numpy as np
 
 from returnn_tf.config import Config
 from returnn_tf.datasets import Batching, Dataset, Vocabulary, open_dataset
-from returnn_tf.engine import checkpoints
-from returnn_tf.engine.job import Job, Machine, dataset_setting
+from returnn_tf.engine.job import Job, dataset_setting
+from returnn_tf.engine.machine import TrainedModel
 from returnn_tf.engine.outputs import Output
 from returnn_tf.engine.scores import Totals, score_results
 from returnn_tf.errors import Place, UserError
@@ -23,6 +23,7 @@ from returnn_tf.network import Mode, Network, compile_network
 
 
 def search(config: Config) -> None:
+    trained = TrainedModel(config)
     layers = config.get("search_output_layer", str | Sequence[str], "output")
     names = [layers] if isinstance(layers, str) else list(layers)
     network = compile_network(config, Mode(search=True), outputs=names)
@@ -39,11 +40,11 @@ def search(config: Config) -> None:
     results |= _scores(network, dataset) if config.get("search_do_eval", bool, True) else {}
     job = Job(network, results, dataset, Batching.from_config(config, role="search"))
     vocabularies = [output.vocabulary(dataset) if output.data.sparse else None for output in outputs]
-    machine = Machine(config, [network], checkpoints.for_inference(config), only=job.program)
+    machine = trained.load(network, job.program)
 
     found: dict[int, tuple[str, Any]] = {}
     totals = Totals()
-    for batch, values in job.run(machine.runner(job.program), "search", seed=machine.seed, status=totals.__str__):
+    for batch, values in job.run(machine, "search", status=totals.__str__):
         totals.add(values)
         for row, (index, tag) in enumerate(zip(batch.indices, batch.tags, strict=True)):
             by_layer = {o.layer: _result(o, v, values, row) for o, v in zip(outputs, vocabularies, strict=True)}

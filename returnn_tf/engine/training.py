@@ -2,75 +2,198 @@
 
 from __future__ import annotations
 
-import math
 import time
+from contextlib import closing, nullcontext
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from returnn_tf.config import Config
-from returnn_tf.datasets import Batching, open_dataset
 from returnn_tf.engine import checkpoints
-from returnn_tf.engine.evaluation import Evaluator, scoring_results
-from returnn_tf.engine.job import Job, Machine
-from returnn_tf.engine.optimizers import update_rule
+from returnn_tf.engine.checkpoints import DEFAULT_EPOCHS, Checkpoint
+from returnn_tf.engine.cleanup import Cleanup
+from returnn_tf.engine.evaluation import Datasets
+from returnn_tf.engine.guards import deferred_signals, only_run_on
+from returnn_tf.engine.machine import open_checkpoint
+from returnn_tf.engine.parameters import Loader, carried_over, in_checkpoint, parameters_of, random_seed
+from returnn_tf.engine.reports import Reports
 from returnn_tf.engine.schedule import Schedule
-from returnn_tf.engine.scores import Totals
+from returnn_tf.engine.stages import Stages, use_stage
+from returnn_tf.engine.state import State
+from returnn_tf.engine.storage import Storage
+from returnn_tf.engine.trainer import TRAINING, Trainer
 from returnn_tf.errors import UserError
+from returnn_tf.files import DamagedFile
+from returnn_tf.graph.primitives.sources import GLOBAL_STEP
 from returnn_tf.log import log
 from returnn_tf.network import Mode, compile_network
 
-TRAINING = Mode(train=True, score=True)
+_SECONDS_BETWEEN_SNAPSHOTS = 1800
 
 
 def initialize_model(config: Config) -> None:
-    network = compile_network(config, TRAINING)
-    prefix = config.get("model", str | Path)
-    if not prefix:
+    use_stage(config, 1)
+    parameters = parameters_of([compile_network(config, mode) for mode in (TRAINING, Mode(score=True))])
+    if (model := checkpoints.model_name(config)) is None:
         raise UserError("Set `model` to the name under which to save the checkpoint.")
-    Machine(config, [network], None).model.save(Path(prefix))
-    log.info(f"Wrote {prefix}")
+    loader = Loader(config, parameters, init_for_train=False)
+    values = loader.values(open_checkpoint(config, None))
+    from returnn_tf.backend.model import write_checkpoint
+
+    write_checkpoint(Path(model), in_checkpoint(values, parameters))
+    log.info(f"Wrote {model}")
 
 
 def train(config: Config) -> None:
-    network = compile_network(config, TRAINING)
-    wanted = {"objective": network.objective(), **scoring_results(network)}
-    rule, schedule = update_rule(config), Schedule(config)
-    if config.typed_value("train") is None:
-        raise UserError("There is no dataset to train on. Set `train`.")
-    ordering = config.get("batching", str, "default")
-    dataset = open_dataset(config.typed_value("train"), name="train", config=config, default_ordering=ordering)
-    job = Job(
-        network, wanted, dataset, Batching.from_config(config, role="train", frames=not network.looks_across_time)
-    )
-    evaluator = Evaluator(config)
-    last_epoch, model, interval = (
-        config.get("num_epochs", int, 5),
-        config.get("model", str),
-        config.get("save_interval", int, 1),
-    )
-    start = checkpoints.for_training(config, last_epoch)
-    first_epoch = start.epoch + 1 if start else 1
-    if first_epoch > last_epoch:
-        log.info(f"All {last_epoch} epochs are trained already.")
-        return
+    model = checkpoints.model_name(config)
+    with only_run_on(Path(model)) if model else nullcontext():
+        Training(config, model).run()
 
-    machine = Machine(config, [network, evaluator.network], start)
-    from returnn_tf.backend.updates import Updater
 
-    updater = Updater(machine.model, [name for name, info in network.parameters.items() if info.trainable], rule)
-    runner = machine.runner(job.program, updater)
-    log.info(f"Training {sum(math.prod(network.parameters[name].shape) for name in updater.trainable):,} parameters")
-    for epoch in range(first_epoch, last_epoch + 1):
-        began, totals = time.monotonic(), Totals()
-        updater.learning_rate.assign(schedule.rate(epoch))
-        for batch, results in job.run(runner, f"epoch {epoch}", seed=machine.seed, epoch=epoch, status=totals.__str__):
-            totals.add(results)
-            if not math.isfinite(results["objective"]) and config.get("stop_on_nonfinite_train_score", bool, True):
-                raise UserError(
-                    f"The loss became {results['objective']} in epoch {epoch}, on a batch with {batch.tags[0]}."
-                )
-        log.info(f"epoch {epoch}: {totals} (learning rate {schedule.rate(epoch):g}, {time.monotonic() - began:.0f} s)")
-        if model and (epoch % interval == 0 or epoch == last_epoch):
-            machine.model.save(checkpoints.prefix_of_epoch(model, epoch))
-        schedule.record(epoch, totals.named("train_"))
-        for name, scores in evaluator.run(machine, epoch).items():
-            schedule.record(epoch, scores.named(f"{name}_"))
+class Training:
+    """The epochs of a run, from wherever an earlier one stopped."""
+
+    def __init__(self, config: Config, model: str | None) -> None:
+        self._config, self._datasets = config, Datasets(config)
+        self._stages, self._schedule = Stages(config), Schedule(config)
+        self._storage, self._reports = Storage(model) if model else None, Reports(config, model)
+        self._cleanup = Cleanup.from_config(config)
+        self._last_epoch = config.get("num_epochs", int, DEFAULT_EPOCHS)
+        self._save_interval = config.count("save_interval", 1)
+        self._snapshot_interval = config.get("save_state_seconds", float, _SECONDS_BETWEEN_SNAPSHOTS)
+
+    def run(self) -> None:
+        for stage in self._stages.known_ahead():
+            self._stages.enter(stage)
+            compile_network(self._config, TRAINING)
+        state = self._resume()
+        first = state.epoch + (state.batches is None)
+        if first > self._last_epoch:
+            log.info(f"All {self._last_epoch} epochs are trained already.")
+        for epoch in range(first, self._last_epoch + 1):
+            if not self._stages.of(epoch).same_as(self._stage):
+                self._change_net(epoch)
+            self._train_epoch(epoch, state)
+            self._conclude(epoch)
+
+    def _resume(self) -> State:
+        saved = checkpoints.for_training(self._config)
+        for checkpoint in saved:
+            try:
+                return self._start(checkpoint)
+            except DamagedFile as error:
+                # If none of several can be read, the fault is hardly in the files, and a new run would replace them.
+                if checkpoint is saved[-1] and (len(saved) > 1 or checkpoints.start_epoch(self._config)):
+                    raise
+                log.warning(f"Warning: {error} It is passed over.")
+        return self._start(None)
+
+    def _start(self, own: Checkpoint | None) -> State:
+        """From one of the model's checkpoints or from the beginning, and from the snapshot after that."""
+        config, storage = self._config, self._storage
+        snapshot = storage and storage.snapshot_after(own)
+        if storage and snapshot and snapshot.epoch <= self._last_epoch and not checkpoints.start_epoch(config):
+            log.info(f"Loading {storage.snapshot_file}")
+            state = self._from_snapshot(snapshot, storage.snapshot_file)
+        elif storage and own:
+            state = self._from_checkpoint(own, storage.state_beside(own))
+        else:
+            return self._from_beginning()
+        self._schedule.recall(state.history)
+        if state.batches is None:
+            self._conclude(state.epoch, again=True)
+        return replace(state, parameters={}, optimizer={})
+
+    def _from_beginning(self) -> State:
+        other = checkpoints.for_new_training(self._config)
+        epoch = other.epoch if other else 0
+        trainer = self._enter(max(epoch, 1))
+        loader = Loader(self._config, trainer.parameters, init_for_train=None if epoch else True)
+        values = loader.values(open_checkpoint(self._config, other), other and other.prefix)
+        trainer.start(values if epoch else values | {GLOBAL_STEP: np.zeros((), np.int64)})
+        return State(epoch)
+
+    def _from_checkpoint(self, checkpoint: Checkpoint, state: State | None) -> State:
+        trainer = self._enter(checkpoint.epoch)
+        loader = Loader(self._config, trainer.parameters, init_for_train=None)
+        values = loader.values(open_checkpoint(self._config, checkpoint), checkpoint.prefix)
+        if state is None or state.global_step != values[GLOBAL_STEP]:
+            log.info(f"{checkpoint.prefix} has no state beside it, so the optimizer starts afresh.")
+            state = State(checkpoint.epoch)
+        trainer.start(values | {name: x for name, x in state.parameters.items() if name in values}, state.optimizer)
+        return state
+
+    def _from_snapshot(self, state: State, file: Path) -> State:
+        trainer = self._enter(state.epoch)
+        loader = Loader(self._config, trainer.parameters, init_for_train=None)
+        open_checkpoint(self._config, None)
+        values = loader.values(state.parameters, file)
+        trainer.start(values | {name: x for name, x in state.parameters.items() if name in values}, state.optimizer)
+        return state
+
+    def _enter(self, epoch: int) -> Trainer:
+        self._stage = self._stages.of(epoch)
+        self._stages.enter(self._stage)
+        self._trainer = Trainer(self._config, self._datasets)
+        return self._trainer
+
+    def _change_net(self, epoch: int) -> None:
+        values, old = self._trainer.machine.model.values(), self._trainer.parameters
+        new, seed = self._enter(epoch), random_seed(self._config)
+        new.start(carried_over(values, old, new.parameters, seed, subset=self._stage.copies_subset))
+
+    def _fixed_rate(self, epoch: int) -> float | None:
+        """The rate that the stage sets, if any."""
+        config, pretraining = self._config, self._stages.pretraining_epochs
+        if "learning_rate" in self._stage.settings:
+            return config.float("learning_rate")
+        if not pretraining or epoch > pretraining + 1 or config.get("use_learning_rate_control_always", bool):
+            return None
+        usual = self._schedule.control.default
+        return config.float("pretrain_learning_rate", usual) if epoch <= pretraining else usual
+
+    def _train_epoch(self, epoch: int, state: State) -> None:
+        rate, trainer = self._schedule.start(epoch, self._fixed_rate(epoch)), self._trainer
+        began = saved_at = time.monotonic()
+        with deferred_signals() as signals, closing(trainer.steps(epoch, rate, state)) as steps:
+            for _ in steps:
+                if signals or time.monotonic() - saved_at >= self._snapshot_interval:
+                    self._save(epoch, finished=False)
+                    saved_at = time.monotonic()
+                if signals:
+                    log.info(
+                        f"Stopped in epoch {epoch}." + " The same command goes on from here." * bool(self._storage)
+                    )
+                    return
+            log.info(f"epoch {epoch}: {trainer.totals} (learning rate {rate:g}, {time.monotonic() - began:.0f} s)")
+            self._schedule.history[epoch].error.update(trainer.totals.named("train_"))
+            self._save(epoch, finished=True)
+
+    def _save(self, epoch: int, *, finished: bool) -> None:
+        if self._storage is None:
+            return
+        state = replace(self._trainer.state(epoch, finished=finished), history=self._schedule.history)
+        if finished and (epoch % self._save_interval == 0 or epoch == self._last_epoch):
+            pretraining = epoch <= self._stages.pretraining_epochs
+            self._storage.save_checkpoint(state, self._trainer.parameters, pretraining=pretraining)
+        else:
+            self._storage.save_snapshot(state)
+
+    def _conclude(self, epoch: int, *, again: bool = False) -> None:
+        """All that follows the saving of an epoch. `again` is for a run that may have got some way with it."""
+        schedule, evaluator = self._schedule, self._trainer.evaluator
+        if epoch not in schedule.history:
+            schedule.start(epoch)
+        schedule.record(epoch, {})
+        scored = all(
+            any(key.startswith(f"{name}_") for key in schedule.history[epoch].error) for name in evaluator.jobs
+        )
+        # Old batch norm goes on learning in these passes, after the checkpoint.
+        if not (again and scored) or (evaluator.network.assignments and epoch < self._last_epoch):
+            results = evaluator.run(self._trainer.machine, epoch).items()
+            schedule.record(epoch, {key: x for name, totals in results for key, x in totals.named(f"{name}_").items()})
+        schedule.check_measure(epoch)
+        self._reports.write(schedule.history, epoch)
+        if self._cleanup and self._storage:
+            self._cleanup.run(self._storage.model, schedule.history, last_epoch=epoch)
