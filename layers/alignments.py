@@ -119,7 +119,7 @@ class Ctc(Loss):
         labels = alignments.without_repeats(target) if self.target_collapse_repeated else target
         if self.auto_clip_target_len:
             room = ops.maximum(output.extent(time_of(output)).counts - 1, 0)
-            labels = alignments.with_lengths(labels, ops.minimum(labels.extent(time_of(labels)).counts, room))
+            labels = alignments.cut_to(labels, ops.minimum(labels.extent(time_of(labels)).counts, room))
         with blame(option="loss_opts"):
             lattice = CtcOptions.lattice(self.ctc_opts, log_probs, labels)
         aligned = count_unalignable(ctx, lattice.best_path() if self.use_viterbi else lattice.full_sum())

@@ -92,11 +92,11 @@ class CrossEntropy(Loss):
                 raise UserError("label_smoothing and focal_loss_factor need labels as the target.", option="loss_opts")
             return Terms(self._capped(-ops.reduce(target * log_probs, "sum", [classes])), errors)
         of_label = ops.gather(log_probs, target, classes)
-        score = self._capped(self._smoothed(log_probs, of_label) if self.label_smoothing else -of_label)
+        score = self._smoothed(log_probs, of_label) if self.label_smoothing else -of_label
         if self.focal_loss_factor:
             # At p = 1, a power below 1 would have an infinite gradient.
             score = score * ops.maximum(1 - ops.elementwise("exp", of_label), 1e-20) ** self.focal_loss_factor
-        return Terms(score, errors)
+        return Terms(self._capped(score), errors)
 
     def _smoothed(self, log_probs: Value, of_label: Value) -> Value:
         high, low = 1 - self.label_smoothing, self.label_smoothing / max(int(log_probs.feature) - 1, 1)

@@ -4,17 +4,21 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Sequence
+from pathlib import Path
 
 from returnn_tf import compat
 from returnn_tf.config import Config, load_config
 from returnn_tf.config.locate import format_error
-from returnn_tf.errors import UserError, suggest
+from returnn_tf.errors import UserError, closest, suggest
 from returnn_tf.log import start_logging
 
 USAGE = """\
 usage: returnn-tf CONFIG... [++KEY VALUE]...
+       returnn-tf check CONFIG... [++KEY VALUE]...
+       returnn-tf draw CONFIG... [PICTURE.svg] [++KEY VALUE]...
 
 Runs the config's task: train (the default), eval, forward, search or initialize_model.
+`check` finds mistakes in the network and lists its layers. `draw` writes a picture of it. Neither reads data.
 Later configs override earlier ones, and ++KEY VALUE overrides any setting.
 """
 
@@ -32,6 +36,7 @@ _FLAGS = {
     "--learning_rate": "learning_rate",
     "--output_file": "output_file",
 }
+_COMMANDS = ("check", "draw")
 _INTERRUPTED = 130
 
 
@@ -65,9 +70,17 @@ def open_config(arguments: Sequence[str]) -> Config:
 
 
 def _run(arguments: Sequence[str]) -> None:
-    from returnn_tf.engine import run_task
+    first = arguments[0]
+    if first not in _COMMANDS and not Path(first).exists() and (meant := closest(first, _COMMANDS)):
+        raise UserError(f"There is no config {first}. Did you mean the command {meant!r}?")
+    if first in _COMMANDS:
+        from returnn_tf import inspection
 
-    run_task(open_config(arguments))
+        getattr(inspection, first)(*_parse(arguments[1:]))
+    else:
+        from returnn_tf.engine import run_task
+
+        run_task(open_config(arguments))
 
 
 def _parse(arguments: Sequence[str]) -> tuple[list[str], dict[str, str]]:

@@ -7,11 +7,10 @@ import functools
 import reprlib
 import types
 import typing
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Literal, TypeVar
 
 import numpy as np
-from typeguard import CollectionCheckStrategy, TypeCheckError, check_type
 
 from returnn_tf.errors import UserError, suggest
 
@@ -41,7 +40,7 @@ def describe_type(hint: Any) -> str:
     origin, args = typing.get_origin(hint), typing.get_args(hint)
     if origin is Literal:
         return ", ".join(map(repr, args))
-    if origin in (list, typing.get_origin(typing.Sequence)):
+    if origin in (list, Sequence):
         return f"a list of {describe_type(args[0])}"
     name = getattr(origin or hint, "__name__", str(hint))
     return {"NoneType": "None", "Callable": "a function", "Mapping": "dict"}.get(name, name)
@@ -52,15 +51,33 @@ def check_value(name: str, value: Any, hint: Any) -> Any:
     if isinstance(value, np.generic):
         value = value.item()
     choices = alternatives(hint)
-    if type(value) in choices:
+    if _plainly_fits(value, choices):
         return value
     if type(value) is int and value in (0, 1) and bool in choices and float not in choices:
         return bool(value)
+    from typeguard import CollectionCheckStrategy, TypeCheckError, check_type  # takes longer than most configs' checks
+
     try:
         return check_type(value, hint, collection_check_strategy=CollectionCheckStrategy.ALL_ITEMS)
     except TypeCheckError:
         message = f"Got {reprlib.repr(value)}, but {name} takes {describe_type(hint)}."
         raise UserError(message, option=name) from None
+
+
+def _plainly_fits(value: Any, choices: tuple[Any, ...]) -> bool:
+    """A shortcut for the values that configs mostly have. False only means that the full check must tell."""
+    kind = type(value)
+    if kind in choices or Any in choices or (kind is int and float in choices):
+        return True
+    for choice in choices:
+        origin, args = typing.get_origin(choice), typing.get_args(choice)
+        if origin is Literal and kind is str and value in args:
+            return True
+        if origin is Sequence and kind in (list, tuple) and all(_plainly_fits(x, alternatives(args[0])) for x in value):
+            return True
+        if origin is Mapping and kind is dict and args == (str, Any) and all(type(key) is str for key in value):
+            return True
+    return False
 
 
 def check_options(

@@ -9,7 +9,7 @@ from __future__ import annotations
 import ast
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from returnn_tf.errors import UserError
@@ -25,39 +25,43 @@ class _Key:
     literal: bool
     line: int
 
+    def matches(self, key: object) -> bool:
+        return re.fullmatch(self.pattern, str(key)) is not None
+
 
 def format_error(error: UserError, files: Sequence[Path]) -> str:
     """The whole message: file, line and place, then the line itself, then the fault and its mend."""
     if error.place is None:
         return str(error)
-    option = (error.option,) if error.option else ()
-    found = [(*match, rank) for rank, file in enumerate(files) for match in _matches(file, error.place.keys, option)]
+    found = [
+        (fit, rank, chain[-1].line)
+        for rank, file in enumerate(files)
+        for chain in _written_chains(ast.parse(file.read_bytes()))
+        if (fit := _match(chain, error.place.keys, error.option))
+    ]
     if not found:
         return f"{files[-1]}: {error.heading}\n{error.message}" if files else str(error)
-    _, line, rank = max(found, key=lambda match: (match[0], match[2], match[1]))
+    _, rank, line = max(found)  # among equals the last, as it replaces the others
     text = files[rank].read_text(encoding="utf-8-sig", errors="replace").split("\n")[line - 1].strip()
     quoted = text if len(text) <= MAX_QUOTED_CHARACTERS else f"{text[:MAX_QUOTED_CHARACTERS]} ..."
     return f"{files[rank]}:{line}: {error.heading}\n    {quoted}\n{error.message}"
 
 
-def _matches(file: Path, keys: tuple[str, ...], option: tuple[str, ...]) -> Iterator[tuple[tuple[float, ...], int]]:
-    """Yields (how well it fits, line) for each written key that could be the place or something around it."""
-    for chain in _written_chains(ast.parse(file.read_bytes())):
-        wanted = [*keys, *option]
-        while wanted and not re.fullmatch(chain[-1].pattern, wanted[-1]):
-            wanted.pop()
-        depth = len(wanted)
-        fit = _fit(chain, wanted)
-        # The name of an option says little unless the layer's name stands before it.
-        if depth and (depth <= len(keys) or (len(chain) > 1 and re.fullmatch(chain[-2].pattern, keys[-1]))):
-            yield (depth, fit), chain[-1].line
+def _match(chain: Sequence[_Key], keys: Sequence[str], option: str | None) -> tuple[int, float] | None:
+    """If the chain could lead to the place, to its option, or to something around it: how deep, and how well."""
+    if option and chain[-1].matches(option):
+        for layer in (chain[:-1], chain[:-2]):  # it may lie in a dict such as loss_opts
+            if layer and layer[-1].matches(keys[-1]):
+                return len(keys), _fit(layer, keys)
+    depth = next((depth for depth in range(len(keys), 0, -1) if chain[-1].matches(keys[depth - 1])), 0)
+    return (depth, _fit(chain, keys[:depth])) if depth else None
 
 
 def _fit(chain: Sequence[_Key], wanted: Sequence[str]) -> float:
     """Counts the keys that agree, from the innermost outwards, less those written that do not."""
     score, remaining = 0.0, list(wanted)
     for key in reversed(chain):
-        if remaining and re.fullmatch(key.pattern, remaining[-1]):
+        if remaining and key.matches(remaining[-1]):
             score += 1 if key.literal else 0.5
             remaining.pop()
         else:
@@ -77,10 +81,18 @@ def _written_chains(tree: ast.AST) -> Iterator[tuple[_Key, ...]]:
             entries = [(_target_keys(node.targets[0]), node.value)]
         elif isinstance(node, ast.keyword) and node.arg:
             entries = [((_Key(re.escape(node.arg), True, node.lineno),), node.value)]
+        elif isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute) and node.func.attr == "update":
+            pending += [(part, outer + _target_keys(node.func.value)) for part in (*node.args, *node.keywords)]
+            continue
+        elif isinstance(node, ast.Expr) and isinstance(node.value, ast.Call):
+            # As in add_layer("name", ...). That the first string is a layer's name is only a guess.
+            names = [replace(key, literal=False) for argument in node.value.args for key in _as_keys(argument)]
+            entries = [(tuple(names[:1]), node.value)]
         else:
             entries = [((), child) for child in ast.iter_child_nodes(node)]
         for keys, value in entries:
-            yield from (outer + keys[: i + 1] for i in range(len(keys)))
+            if keys:
+                yield outer + keys
             pending.append((value, outer + keys))
 
 
@@ -93,17 +105,19 @@ def _target_keys(target: ast.AST) -> tuple[_Key, ...]:
 def _as_keys(node: ast.AST | None) -> tuple[_Key, ...]:
     if isinstance(node, ast.Constant) and isinstance(node.value, str):
         return (_Key(re.escape(node.value), True, node.lineno),)
-    if isinstance(node, (ast.JoinedStr, ast.BinOp)) and (pattern := _pattern(node)).replace(".*", ""):
+    if isinstance(node, (ast.JoinedStr, ast.BinOp, ast.Call)) and (pattern := _pattern(node)).replace(".*", ""):
         return (_Key(pattern, False, node.lineno),)
     return ()
 
 
 def _pattern(node: ast.AST) -> str:
-    """A regular expression for the strings that an f-string, `%` or `+` can give."""
+    """A regular expression for the strings that an f-string, `format`, `%` or `+` can give."""
     if isinstance(node, ast.Constant) and isinstance(node.value, str):
-        return ".*".join(map(re.escape, re.split(r"%\d*[sdi]", node.value)))
+        return ".*".join(map(re.escape, re.split(r"%\d*[sdi]|\{.*?\}", node.value)))
     if isinstance(node, ast.JoinedStr):
         return "".join(map(_pattern, node.values))
+    if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute) and node.func.attr == "format":
+        return _pattern(node.func.value)
     if isinstance(node, ast.BinOp):
         return _pattern(node.left) + ("" if isinstance(node.op, ast.Mod) else _pattern(node.right))
     return ".*"

@@ -88,6 +88,8 @@ class Score:
     error: Value | None
     count: Value
     objective: Value | None
+    path: str  # of the layer, as messages name it
+    loss: str
 
 
 def total(x: Value) -> Value:
@@ -110,4 +112,5 @@ def summarize(use: LossUse) -> Score:
     objective, weight = None, options.scale * shared.loss_scale
     if score is not None and weight:
         objective = score * weight / ops.maximum(count, 1e-20) if options.use_normalized_loss else score * weight
-    return Score(use.ctx.scope.score_prefix + use.ctx.name, score, error, count, objective)
+    name = (use.ctx.scope.score_prefix + use.ctx.name).strip("\0")
+    return Score(name, score, error, count, objective, use.ctx.path, str(shared.loss))

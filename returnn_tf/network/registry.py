@@ -40,7 +40,9 @@ class Registry(Generic[T]):
         def decorate(cls: C) -> C:
             if not cls.__module__.startswith(LIBRARY):
                 _load_library()
-            self._classes.update(dict.fromkeys(names, dataclass(frozen=True, kw_only=True)(cls)))
+            # Each generated method costs time at every start.
+            made = dataclass(frozen=True, kw_only=True, eq=False, repr=False)(cls)
+            self._classes.update(dict.fromkeys(names, made))
             return cls
 
         return decorate

@@ -9,7 +9,7 @@ import tensorflow as tf
 from returnn_tf.backend.lowerings.sequences import Rows
 from returnn_tf.backend.tensor import Named
 from returnn_tf.backend.walk import Environment, lowering
-from returnn_tf.graph.primitives.alignments import Alignments, BestPath, FullSum, PrefixSearch, TrueFirst
+from returnn_tf.graph.primitives.alignments import Alignments, BestPath, FullSum, PrefixSearch
 from returnn_tf.native.ctc import Results, ctc_align, ctc_loss
 
 
@@ -49,10 +49,3 @@ def _prefix_search(op: PrefixSearch, _: Environment, log_probs: Named, frames: N
     from_one = tf.scatter_nd(found.indices, tf.cast(found.values, tf.int32) + 1, [shape[1], shape[0]])[:-1, :-1]
     counts = tf.reduce_sum(tf.minimum(from_one, 1), axis=1)
     return [rows.named(tf.maximum(from_one - 1, 0), op.time), rows.named(counts)]
-
-
-@lowering(TrueFirst)
-def _true_first(op: TrueFirst, _: Environment, flags: Named) -> Named:
-    order = (*flags.others(op.dim), op.dim)
-    ones = tf.cast(flags.laid_out(order), tf.int32)
-    return Named(tf.math.top_k(ones, flags.size(op.dim)).indices, order)  # the earlier wins a tie

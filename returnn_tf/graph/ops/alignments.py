@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 from returnn_tf.errors import UserError
 from returnn_tf.graph import ops
-from returnn_tf.graph.primitives.alignments import Alignments, BestPath, FullSum, PrefixSearch, TrueFirst
-from returnn_tf.graph.value import Extent, Value, bind, bind_all
+from returnn_tf.graph.ops.sequences import compress
+from returnn_tf.graph.primitives.alignments import Alignments, BestPath, FullSum, PrefixSearch
+from returnn_tf.graph.value import Extent, Value, bind_all
 from returnn_tf.tensor import Dim
 
 
@@ -65,12 +66,10 @@ def time_of(x: Value) -> Dim:
 def only_where(labels: Value, flags: Value) -> Value:
     """The shorter sequence of the labels whose flag holds."""
     time = time_of(labels)
-    flags = ops.mask(flags, False, [time])
-    order = with_lengths(bind(TrueFirst(time), flags), ops.reduce(ops.cast(flags, "int32"), "sum", [time]))
-    return ops.gather(labels, order, time)
+    return compress(labels, flags, time, time.copy("kept"))
 
 
-def with_lengths(x: Value, lengths: Value) -> Value:
+def cut_to(x: Value, lengths: Value) -> Value:
     """x, cut to lengths that are no longer than its own."""
     time = time_of(x)
     return ops.rename(x, {time: Extent(time.copy("cut"), x.extent(time).size, lengths)})
@@ -95,9 +94,7 @@ def greedy_labels(scores: Value, *, label_loop: bool = True) -> Value:
 
 def searched_labels(log_probs: Value, width: int) -> Value:
     time = time_of(log_probs)
-    return with_lengths(
-        *bind_all(PrefixSearch(time, log_probs.feature, width), log_probs, log_probs.extent(time).counts)
-    )
+    return cut_to(*bind_all(PrefixSearch(time, log_probs.feature, width), log_probs, log_probs.extent(time).counts))
 
 
 def normalized(output: Value, *, in_log_space: bool) -> Value:

@@ -59,13 +59,3 @@ class PrefixSearch(Primitive):
     def infer(self, *operands: Data) -> tuple[Data, ...]:
         labels = operands[0].without(self.classes).including(operands[1].dims)
         return labels.with_dtype("int32", self.classes), labels.without(self.time).with_dtype("int32")
-
-
-@dataclass(frozen=True)
-class TrueFirst(Primitive):
-    """(flags) -> the positions along `dim`: those where the flag holds come first, in their order."""
-
-    dim: Dim
-
-    def infer(self, *operands: Data) -> Data:
-        return operands[0].with_dtype("int32")
