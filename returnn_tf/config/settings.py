@@ -2,13 +2,19 @@
 
 from __future__ import annotations
 
+import ast
 import builtins
+import contextlib
+import json
+import typing
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from returnn_tf.errors import Place, UserError
 from returnn_tf.options import alternatives, check_value
 
+_CONTAINERS = {dict, list, tuple, Mapping, Sequence}
 _FLAGS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
 
@@ -71,14 +77,19 @@ class Config:
 
 def _from_text(text: str, hint: Any) -> Any:
     choices = alternatives(hint)
+    kinds = {typing.get_origin(choice) or choice: choice for choice in choices}
+    if text.startswith(("{", "[", "(")) and kinds.keys() & _CONTAINERS:
+        for parse in (json.loads, ast.literal_eval):
+            with contextlib.suppress(ValueError, SyntaxError, TypeError):
+                return parse(text)
+    if Sequence in kinds and ("," in text or not kinds.keys() & {str, int}):
+        return [_from_text(item, typing.get_args(kinds[Sequence])[0]) for item in text.split(",")]
     if str in choices:
         return text
     if bool in choices and text.lower() in _FLAGS:
         return _FLAGS[text.lower()]
     for number in (int, float):
         if number in choices:
-            try:
+            with contextlib.suppress(ValueError):
                 return number(text)
-            except ValueError:
-                continue
     return text

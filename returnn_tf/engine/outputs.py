@@ -53,9 +53,14 @@ class Output(Sequences):
             declared = extern_data.streams.get(key or "")
             if declared is None or not (classes and declared.data.sparse and declared.data.sparse.size == classes.size):
                 continue
-            if declared.vocab is not None:
-                with blame(Place(f"extern_data {key!r}", ("extern_data", str(key), "vocab"))):
-                    return open_vocabulary(declared.vocab)
-            if key in dataset.streams and dataset.streams[key].vocab is not None:
-                return dataset.streams[key].vocab
+            if vocabulary := stream_vocabulary(self.network, dataset, str(key)):
+                return vocabulary
         return None
+
+
+def stream_vocabulary(network: Network, dataset: Dataset, key: str) -> Vocabulary | None:
+    """That in extern_data, or else the dataset's."""
+    if (options := network.extern_data.streams[key].vocab) is not None:
+        with blame(Place(f"extern_data {key!r}", ("extern_data", key, "vocab"))):
+            return open_vocabulary(options)
+    return dataset.streams[key].vocab if key in dataset.streams else None

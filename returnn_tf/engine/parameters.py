@@ -35,16 +35,12 @@ def parameters_of(networks: Sequence[Network]) -> dict[str, ParameterInfo]:
 
 
 def in_checkpoint(values: Values, parameters: Parameters) -> Values:
-    return {name: x for name, x in values.items() if name == GLOBAL_STEP or getattr(parameters[name], "saved", True)}
+    return {name: x for name, x in values.items() if name == GLOBAL_STEP or parameters[name].saved}
 
 
 def not_restored(values: Values, parameters: Parameters) -> Values:
     """Those that loading the checkpoint would not bring back."""
-    return {
-        name: values[name]
-        for name, info in parameters.items()
-        if getattr(info, "restore", "") == "never" or not getattr(info, "saved", True)
-    }
+    return {name: values[name] for name, info in parameters.items() if info.restore == "never" or not info.saved}
 
 
 def initial_value(info: ParameterInfo, seed: int) -> np.ndarray:
@@ -116,7 +112,7 @@ class Loader:
         values = self._preloaded(needed)
         drawn = []
         for name in needed.keys() - values.keys():
-            restore = getattr(needed[name], "restore", "always")
+            restore = needed[name].restore
             if restore == "never" or (restore == "if stored" and name not in (stored or ())):
                 values[name] = initial_value(needed[name], self._seed)
             elif stored is None or (self._ignore_missing and name not in stored):
@@ -171,4 +167,4 @@ def _common_spans(old: Dim, new: Dim) -> Iterator[tuple[slice, slice]]:
 
 def _blocks(dim: Dim) -> list[int]:
     """The sizes of the gates, or of the sources that were joined."""
-    return [size for part in getattr(dim, "parts", ()) for size in _blocks(part)] or [int(dim)]
+    return [size for part in dim.parts for size in _blocks(part)] or [int(dim)]

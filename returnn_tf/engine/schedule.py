@@ -102,12 +102,13 @@ class Schedule:
             if data.error and not (epoch in self.history and self.history[epoch].error):
                 self.history[epoch] = data
 
-    def start(self, epoch: int, rate: float | None = None) -> float:
-        """Opens the epoch's entry, with no scores, and returns its rate. `rate` overrules all else."""
-        if rate is None:
-            listed = self.history.get(epoch)
-            rate = listed.learning_rate if listed else self.control.rate(self.history, epoch)
-        self.history[epoch] = EpochData(float(rate))
+    def start(self, epoch: int, default: float | None = None) -> float:
+        """Opens the epoch's entry, with no scores, and returns its rate: as listed, the default, or as controlled."""
+        if epoch in self.history:
+            rate = self.history[epoch].learning_rate
+        else:
+            rate = self.control.rate(self.history, epoch) if default is None else default
+        self.history[epoch] = EpochData(rate)
         return rate
 
     def record(self, epoch: int, scores: Mapping[str, float]) -> None:

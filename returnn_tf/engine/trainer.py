@@ -50,17 +50,19 @@ class Trainer:
         self.parameters = parameters_of([self._network, self.evaluator.network])
         self.totals, self._batches = Totals(), 0
 
-    def start(self, values: Values, optimizer: Values | None = None) -> None:
-        self.machine = Machine(self._config, values)
+    def start(self, values: Values, saved: State | None = None) -> None:
+        """What a saved state has of the parameters wins over `values`."""
+        saved = saved or State(0)
+        self.machine = Machine(self._config, {name: saved.parameters.get(name, x) for name, x in values.items()})
         from returnn_tf.backend.updates import Updater
 
         rate_of_step = self._rate_of_step if self._dynamic_rate else None
         self._updater = Updater(self.machine.model, self._rules, rate_of_step, self._stops_if_not_finite)
         state = self._updater.state
-        fitting = {key: x for key, x in (optimizer or {}).items() if key in state and state[key].shape == x.shape}
+        fitting = {key: x for key, x in saved.optimizer.items() if key in state and state[key].shape == x.shape}
         for key, value in fitting.items():
             state[key].assign(value)
-        if optimizer and len(fitting) < len(state):
+        if saved.optimizer and len(fitting) < len(state):
             log.info("The optimizer is not the one that was saved. What is new in it starts afresh.")
         log.info(
             f"The net has {sum(math.prod(self.parameters[name].shape) for name in self._rules):,} parameters to train"

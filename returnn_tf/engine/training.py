@@ -121,7 +121,7 @@ class Training:
         if state is None or state.global_step != values[GLOBAL_STEP]:
             log.info(f"{checkpoint.prefix} has no state beside it, so the optimizer starts afresh.")
             state = State(checkpoint.epoch)
-        trainer.start(values | {name: x for name, x in state.parameters.items() if name in values}, state.optimizer)
+        trainer.start(values, state)
         return state
 
     def _from_snapshot(self, state: State, file: Path) -> State:
@@ -129,7 +129,7 @@ class Training:
         loader = Loader(self._config, trainer.parameters, init_for_train=None)
         open_checkpoint(self._config, None)
         values = loader.values(state.parameters, file)
-        trainer.start(values | {name: x for name, x in state.parameters.items() if name in values}, state.optimizer)
+        trainer.start(values, state)
         return state
 
     def _enter(self, epoch: int) -> Trainer:
@@ -143,18 +143,21 @@ class Training:
         new, seed = self._enter(epoch), random_seed(self._config)
         new.start(carried_over(values, old, new.parameters, seed, subset=self._stage.copies_subset))
 
-    def _fixed_rate(self, epoch: int) -> float | None:
-        """The rate that the stage sets, if any."""
-        config, pretraining = self._config, self._stages.pretraining_epochs
+    def _start_epoch(self, epoch: int) -> float:
+        """Returns its learning rate."""
+        config, schedule, pretraining = self._config, self._schedule, self._stages.pretraining_epochs
         if "learning_rate" in self._stage.settings:
-            return config.float("learning_rate")
+            schedule.history.pop(epoch, None)
+            return schedule.start(epoch, config.float("learning_rate"))
         if not pretraining or epoch > pretraining + 1 or config.get("use_learning_rate_control_always", bool):
-            return None
-        usual = self._schedule.control.default
-        return config.float("pretrain_learning_rate", usual) if epoch <= pretraining else usual
+            return schedule.start(epoch)
+        usual = schedule.control.default
+        rate = config.float("pretrain_learning_rate", usual) if epoch <= pretraining else usual
+        schedule.start(epoch, rate)  # as in RETURNN, a listed rate stays on file, though it is not used
+        return rate
 
     def _train_epoch(self, epoch: int, state: State) -> None:
-        rate, trainer = self._schedule.start(epoch, self._fixed_rate(epoch)), self._trainer
+        rate, trainer = self._start_epoch(epoch), self._trainer
         began = saved_at = time.monotonic()
         with deferred_signals() as signals, closing(trainer.steps(epoch, rate, state)) as steps:
             for _ in steps:
