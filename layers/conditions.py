@@ -11,7 +11,7 @@ from returnn_tf.graph import ops
 from returnn_tf.graph.node import Node, ancestors
 from returnn_tf.graph.ops.branches import Fork, known_flag
 from returnn_tf.graph.value import Value
-from returnn_tf.network import Built, Context, Layer, layer
+from returnn_tf.network import Built, Context, Layer, layer, parameters
 from returnn_tf.network.enclosing import records_around
 from returnn_tf.network.record import Record
 from returnn_tf.network.tasks import Task
@@ -45,6 +45,7 @@ class Cond(Layer):
         condition: Built | None = yield _built(ctx, "condition", self.condition)
         if condition is None:
             return None
+        ctx.origins += condition.origins
         flag = _scalar(condition.value)
         known = known_flag(flag)
         if known is not None:
@@ -56,17 +57,18 @@ class Cond(Layer):
         a, of_a = yield _built_apart(ctx, "true_layer", self.true_layer, flag)
         b, of_b = yield _built_apart(ctx, "false_layer", self.false_layer, ~flag)
         if a is None or b is None:
-            return None
+            return ctx.pass_on(a or b)  # in a loop, one branch's type is the best guess for the other
+        ctx.origins += [*a.origins, *b.origins]
         if any(record.losses or record.taps or record.kept for record in (of_a, of_b)):
             raise UserError(
                 "A branch that is chosen at run time cannot hold a loss, print, hdf_dump or keep_over_epoch. "
                 "Put that on the cond layer, or after it."
             )
         fork = Fork(flag, _outer_nodes(ctx))
-        assignments = ctx.scope.record.assignments
         for name in of_a.assignments | of_b.assignments:
-            old = assignments.get(name, (of_a.parameters | of_b.parameters | ctx.scope.record.parameters)[name].value)
-            assignments[name] = fork.choose(of_a.assignments.get(name, old), of_b.assignments.get(name, old))
+            stored = next(record.parameters[name].value for record in records_around(ctx) if name in record.parameters)
+            old = parameters.latest(ctx, stored)
+            parameters.store(ctx, stored, fork.choose(*(record.assignments.get(name, old) for record in (of_a, of_b))))
         return _chosen(ctx, fork, a.value, b.value)
 
 
@@ -87,6 +89,7 @@ def _built_apart(ctx: Context, option: str, given: Branch, runs: Value) -> Task[
     yield scope.work_off_agenda()
     for info in record.parameters.values():
         outer.declare(info)
+    outer.traced.update(record.traced)
     outer.looks_across_time |= record.looks_across_time
     return built, record
 

@@ -7,6 +7,8 @@ import zlib
 from collections.abc import Callable, Sequence
 from typing import Literal
 
+import numpy as np
+
 from returnn_tf.errors import UserError, blame
 from returnn_tf.graph import ops
 from returnn_tf.graph.primitives import sources
@@ -61,7 +63,7 @@ class Random(Layer):
         if not self.static:
             # Our draws need no state, but RETURNN expects this one in a checkpoint.
             state = Data.of([ctx.dim("state", 3)], "int64")
-            parameters.declare(ctx, "random_generator/StateVar", state, 0, trainable=False, restore="if stored")
+            parameters.declare(ctx, "random_generator/StateVar", state, _any_state, False, restore="if stored")
         draw = _drawing(ctx, self.shape, self.shape_deps, self.distribution, self.seed, static=bool(self.static))
         if self.distribution == "uniform":
             x = _uniform(draw, *self._limits(), dtype)
@@ -103,6 +105,10 @@ class RandomInteger(Layer):
         donors = [limit for limit in (self.minval, self.maxval) if isinstance(limit, Value)]
         draw = _drawing(ctx, self.shape, donors, "uniform", self.seed, static=False)
         return shapes.with_roles(_uniform(draw, self.minval, self.maxval, self.dtype), self.sparse_dim, None)
+
+
+def _any_state(shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
+    return rng.integers(2**62, size=shape)
 
 
 def _or(given: Number | None, default: Number) -> Number:

@@ -25,18 +25,20 @@ if TYPE_CHECKING:
 
 Code = str | Callable[..., Any]
 
+_ALMOST_ZERO = 1e-10  # whose square is still a normal float32
+
 
 def opaque(
     ctx: Context, run: Callable[[LayerView, list[DataView]], Any], arguments: Sequence[Value], out: Data
 ) -> Value:
-    """Calls `run(self, arguments)` on real tensors, whenever the graph is lowered. Padding is zero on both sides."""
+    """Calls `run(self, arguments)` on real tensors, whenever the graph is lowered. Padding is blank on both sides."""
 
     def code(given: Sequence[Argument], template: Data) -> Any:
         *views, global_step = (DataView.of(x.data, x.tensor, x.lengths) for x in given)
         return run(layer_view(ctx, views, template, global_step.placeholder), views)
 
     beam = max((x.beam for x in arguments if x.beam), key=lambda beam: beam.depth, default=None)
-    values = [ops.mask(beam.adopt(x) if beam else x, 0) for x in (*arguments, ctx.global_step)]
+    values = _blanked([beam.adopt(x) if beam else x for x in (*arguments, ctx.global_step)])
     extents = {dim: extent for x in values for dim, extent in x.extents.items()}
     if unknown := [dim for dim in out.dims if dim.dynamic and dim not in (*extents, BATCH)]:
         raise UserError(f"Nothing tells the lengths of the axis {unknown[0]}: no source has it.", option="out_type")
@@ -44,6 +46,17 @@ def opaque(
     live = dict.fromkeys(mask for x in values for mask in x.live)
     op = Opaque(code, tuple(x.data for x in values), tuple(lengths), replace(out, dims=out.axes), ctx.place)
     return ops.mask(bind(op, *values, *lengths.values(), *live, new=[ctx.batch] * (BATCH not in extents)), 0)
+
+
+def _blanked(values: Sequence[Value]) -> list[Value]:
+    """With zeros in their padding, or almost zeros if one of them is broadcast over padding.
+
+    That one's gradient is a sum over the padding too, to which a logarithm of 0 or a division by it would add NaN.
+    """
+    padded = {dim for x in values if (real := ops.valid(x)) is not None for dim in real.dims}
+    loops = any(x.live for x in values)
+    at_risk = any(x.data.is_float and (not padded <= set(x.dims) or (loops and not x.live)) for x in values)
+    return [ops.mask(x, _ALMOST_ZERO if at_risk and x.data.is_float else 0) for x in values]
 
 
 def layer_view(
@@ -141,7 +154,7 @@ def _parse(code: str, names: Mapping[str, Any], source_count: int) -> ast.expr:
         if isinstance(node, ast.Name) and node.id not in known and not hasattr(builtins, node.id):
             raise UserError(f"In {code!r}, the name {node.id!r} is not defined. {suggest(node.id, known)}")
         if isinstance(node, ast.Call) and ast.unparse(node.func) == "source" and node.args:
-            index = getattr(node.args[0], "value", None)
-            if isinstance(index, int) and index >= source_count:
+            index = ast.unparse(node.args[0])
+            if index.removeprefix("-").isdecimal() and not -source_count <= int(index) < source_count:
                 raise UserError(f"{code!r} reads source({index}), but there are only {source_count} sources, from 0.")
     return tree

@@ -35,6 +35,8 @@ def on_input(ctx: Context, x: Value) -> Value:
     with blame(option="dropout"):
         if active and not x.data.is_float:
             raise UserError(f"Only floats can be dropped, but the input is {x.data}. Move dropout to the next layer.")
+        if options.dropout_axis is not None and options.dropout_noise_shape is not None:
+            raise UserError("Give either dropout_axis or dropout_noise_shape.")
         if options.dropout_axis is not None:
             dims = ctx.axes(x, options.dropout_axis)
             dropped = drop(ctx, x, options.dropout, dims, each_step=BATCH in dims)
@@ -48,7 +50,7 @@ def _varying(data: Data, shape: Mapping[Any, int | None] | Sequence[int | None])
     if not isinstance(shape, Mapping):
         if len(shape) != len(data.axes):
             raise UserError(f"This needs an entry for each axis of {data}.", option="dropout_noise_shape")
-        return [dim for dim, size in zip(data.axes, shape, strict=True) if size != 1], True
+        return [dim for dim, size in zip(data.axes, shape, strict=True) if _varies(dim, size)], True
     others = shape.get("*", ...)
     varies = {dim: not dim.dynamic if others is ... else others != 1 for dim in data.axes}
     each_step = others not in (..., 1)
@@ -57,5 +59,11 @@ def _varying(data: Data, shape: Mapping[Any, int | None] | Sequence[int | None])
             if part in ("T", "t") and data.time is None:
                 each_step = size != 1
             elif part != "*":
-                varies.update(dict.fromkeys(find_axes(data, part), size != 1))
+                varies.update({dim: _varies(dim, size) for dim in find_axes(data, part)})
     return [dim for dim in varies if varies[dim]], each_step
+
+
+def _varies(dim: Dim, size: int | None) -> bool:
+    if size not in (None, 1, dim.size):
+        raise UserError(f"The entry for {dim} is {size}, not None, 1 or the axis' size.", option="dropout_noise_shape")
+    return size != 1

@@ -20,8 +20,11 @@ _TRUNCATED_DEVIATION = 0.87962566103423978
 
 
 def constant(value: Any = 0) -> Initializer:
+    array = np.asarray(value)
+    if array.dtype.kind not in "biufc":
+        raise UserError(f"An initial value is a number or an array of numbers, not {value!r:.60}.")
+
     def draw(shape: Shape, _: np.random.Generator) -> np.ndarray:
-        array = np.asarray(value)
         if array.size == math.prod(shape):
             return array.reshape(shape)
         try:
@@ -118,9 +121,14 @@ def _make(name: str, *args: Any, seed: int | None = None, dtype: Any = None, **o
         raise UserError(f"There is no initializer {name!r}. {suggest(name, _MAKERS)}")
     try:
         draw = _MAKERS[key](*args, **options)
-    except TypeError as error:
+        if key != "constant":
+            draw((1, 1), np.random.default_rng(0))  # so that a bad argument shows now
+    except (TypeError, ValueError, AttributeError) as error:
         raise UserError(f"The initializer {name} does not take these arguments: {error}.") from None
     return draw if seed is None else lambda shape, _: draw(shape, np.random.default_rng(seed))
+
+
+_named = functools.cache(_make)
 
 
 class _Names(dict[str, Any]):
@@ -139,7 +147,7 @@ def initializer(spec: Init, layer: Any = None) -> Initializer:
     if not isinstance(spec, str):
         return constant(spec)
     if "(" not in spec:
-        return _make(spec)
+        return _named(spec)
     with user_code():
         result = eval(spec, {}, _Names(vars(math), math=math, numpy=np, np=np, layer=layer))
-    return result if callable(result) else constant(result)
+        return result if callable(result) else constant(result)

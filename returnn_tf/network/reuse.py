@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from returnn_tf.errors import UserError, blame, suggest
@@ -34,12 +34,17 @@ class Reuse:
 
     @staticmethod
     def of(given: str | Mapping[str, Any] | None) -> Reuse:
+        if given is None or isinstance(given, str):
+            return Reuse(reuse_layer=given)
         with blame(option="reuse_params"):
-            return Reuse(reuse_layer=given) if isinstance(given, str) else from_options(Reuse, given or {})
+            return from_options(Reuse, given)
 
     def entry(self, name: str) -> Reuse:
-        key = next((key for key in (name, name.rpartition("/")[2]) if key in (self.map or ())), None)
-        return replace(self, map=None) if self.map is None or key is None else Reuse.of(self.map[key])
+        """What applies to this parameter: its entry in the map, or else the keys beside the map."""
+        for key in (name, name.rpartition("/")[2]):
+            if self.map and key in self.map:
+                return Reuse.of(self.map[key])
+        return self
 
 
 def lenders_to_build(ctx: Context) -> Iterator[str]:
@@ -116,10 +121,12 @@ def _check_loan(root: Scope, borrower: Context, lender: Context, name: str) -> T
     """Runs when all else is built. A lender that nothing reads is built now, unless it is within another layer."""
     if lender.scope is root:
         yield root.lookup(lender.name)
+    info = root.record.parameters.get(lender.parameter_prefix + name)
+    if info is None or not info.borrowed:
+        return
     owned = [key for key, info in root.record.parameters.items() if not info.borrowed]
     lent = [key.removeprefix(lender.parameter_prefix) for key in owned if key.startswith(lender.parameter_prefix)]
-    info = root.record.parameters.get(lender.parameter_prefix + name)
-    if info is not None and info.borrowed and (lent or lender.path in root.record.layers):
+    if lent or lender.path in root.record.traced:
         raise UserError(
             f"The layer {lender.path!r} has no parameter {name!r} to lend, only {lent}. "
             f'To give this layer one of its own, add {{"map": {{{name!r}: None}}}} or auto_create_missing.',

@@ -7,16 +7,16 @@ from collections.abc import Callable, Iterable, Sequence
 
 from returnn_tf.errors import UserError, suggest
 from returnn_tf.tensor.data import Data
-from returnn_tf.tensor.dim import BATCH, Dim
+from returnn_tf.tensor.dim import Dim
 
 Axis = Dim | str | int
 Axes = Dim | str | int | Sequence[Dim | str | int]
 
 _GROUPS: dict[str, Callable[[Data], Iterable[Dim | None]]] = {
-    "b": lambda data: [BATCH if BATCH in data.dims else None],
+    "b": lambda data: [data.batch],
     "t": lambda data: [data.time],
     "f": lambda data: [data.feature],
-    "bt": lambda data: [BATCH if BATCH in data.dims else None, data.time],
+    "bt": lambda data: [data.batch, data.time],
     "all": lambda data: data.axes,
     "spatial": lambda data: data.spatial,
     "static": lambda data: [dim for dim in data.own_axes if not dim.dynamic],

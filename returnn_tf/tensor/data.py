@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
 from returnn_tf.errors import UserError
-from returnn_tf.tensor.dim import BATCH, Dim
+from returnn_tf.tensor.dim import Dim
 
 
 @dataclass(frozen=True, repr=False)
@@ -41,6 +41,8 @@ class Data:
         return Data(dims, self.dtype, self.sparse, time, None if self.sparse is not None else feature)
 
     def with_dtype(self, dtype: str, sparse: Dim | None = None) -> Data:
+        if (dtype, sparse) == (self.dtype, self.sparse) and self.time and self.feature and not sparse:
+            return self
         return Data(self.dims, dtype, sparse, self.time, self.feature).with_dims(self.dims)
 
     def with_feature(self, dim: Dim | None) -> Data:
@@ -66,7 +68,7 @@ class Data:
                 continue
             at = len(order)
             if dim.is_batch:
-                at = order.index(BATCH) + 1 if BATCH in order else 0
+                at = next((i + 1 for i, other in enumerate(order) if other.kind == "batch"), 0)
             elif dim.dynamic:
                 at = max((i + 1 for i, other in enumerate(order) if other.dynamic or other.is_batch), default=0)
             elif dim.kind == "spatial" and order and order[-1] == self.feature:
@@ -77,8 +79,16 @@ class Data:
     @staticmethod
     def broadcast(*templates: Data) -> Data:
         """All axes, in the order of the first template that has the most."""
+        first = templates[0]
+        if all(not data.dims or data.dims == first.dims for data in templates):
+            return first
         widest = max(templates, key=lambda data: len(data.axes))
         return widest.including(dim for data in templates for dim in data.dims)
+
+    @property
+    def batch(self) -> Dim | None:
+        """The batch axis, or the axis that it was merged into."""
+        return next((dim for dim in self.dims if dim.kind == "batch"), None)
 
     @property
     def axes(self) -> tuple[Dim, ...]:
@@ -102,7 +112,7 @@ class Data:
     @property
     def batch_major(self) -> tuple[Dim, ...]:
         """Batch, beam and time first, and features last."""
-        ranks = {self.time: 2, self.feature: 4, BATCH: 0}
+        ranks = {self.time: 2, self.feature: 4, self.batch: 0}
         return tuple(sorted(self.dims, key=lambda dim: ranks.get(dim, 1 if dim.is_batch else 3)))
 
     @property

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -17,10 +18,14 @@ UNSET: Any = type("Unset", (), {"__repr__": lambda _: "<unset>"})()
 
 
 def check_dtype(dtype: Any) -> str:
-    try:
-        return str(np.dtype(getattr(dtype, "name", dtype)).name) if dtype != "string" else "string"
-    except TypeError:
-        raise UserError(f"{dtype!r} is not a type. Common ones are float32, int32 and bool.") from None
+    """The name of a type, given as that or as a type of NumPy or TensorFlow."""
+    name = getattr(dtype, "name", dtype)
+    if name == "string":
+        return "string"
+    with contextlib.suppress(TypeError, SyntaxError):
+        if name is not None and np.dtype(name).kind in "biufc":
+            return str(np.dtype(name).name)
+    raise UserError(f"{dtype!r} is not a type. Common ones are float32, int32 and bool.")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from returnn_tf.errors import UserError
@@ -20,7 +20,7 @@ def _number(key: Hashable) -> int:
     return _numbers.setdefault(key, len(_numbers))
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Dim:
     """An axis. Two Dims are one axis if they were made from the same key, or by the same arithmetic.
 
@@ -29,12 +29,12 @@ class Dim:
 
     number: int
     size: int | None
-    name: str = field(compare=False)
-    kind: Kind = field(compare=False)
-    declared: bool = field(default=False, compare=False)  # made by a config, rather than by a layer or by arithmetic
-    parent: Dim | None = field(default=None, compare=False)  # the dynamic Dim that arithmetic started from
-    offset: tuple[Dim, int] | None = field(default=None, compare=False)  # this is that Dim plus so many
-    parts: tuple[Dim, ...] = field(default=(), compare=False)  # the axes that were joined to make this one
+    name: str
+    kind: Kind
+    declared: bool = False  # made by a config, rather than by a layer or by arithmetic
+    parent: Dim | None = None  # the dynamic Dim that arithmetic started from
+    offset: tuple[Dim, int] | None = None  # this is that Dim plus so many
+    parts: tuple[Dim, ...] = ()  # the axes that were joined to make this one
 
     @staticmethod
     def keyed(key: Hashable, name: str, size: int | None = None, kind: Kind = "spatial") -> Dim:
@@ -67,6 +67,12 @@ class Dim:
     def dimension(self) -> int | None:
         """RETURNN's name for the size."""
         return self.size
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Dim) and self.number == other.number and self.size == other.size
+
+    def __hash__(self) -> int:
+        return self.number
 
     def __index__(self) -> int:
         if self.size is None:
@@ -104,7 +110,17 @@ class Dim:
         """Divides, and rounds up."""
         return self if other == 1 else _derive(self, "/^", _divisor(other), lambda a, b: -(-a // b))
 
+    def __truediv__(self, other: Dim | int) -> Dim:
+        """Divides, where nothing may be left over."""
+        divisor = _size(_divisor(other))
+        if self.size is not None and divisor is not None and self.size % divisor:
+            raise UserError(f"The axis {self} is not a multiple of {other}.")
+        return self // other
+
+    # RETURNN tells the two ends of an axis apart. Their sizes are the same.
     ceildiv_left = ceildiv_right
+    div_left = div_right = __truediv__
+    sub_left = sub_right = __sub__
 
 
 def _size(operand: Dim | int) -> int | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -80,12 +81,19 @@ def log_probabilities(x: Value, input_type: str) -> Value:
 
 def _of_one_type(operands: Sequence[Value | float]) -> list[Value]:
     """Numbers take the type of the values, and narrow types widen. Floats and integers do not mix."""
-    dtypes = sorted({x.dtype for x in operands if isinstance(x, Value)})
-    if len({np.dtype(dtype).kind.replace("u", "i").replace("c", "f") for dtype in dtypes}) > 1:
-        shown = " and ".join(dtypes)
-        raise UserError(f"The inputs have different types: {shown}. Put a cast layer before one of them.")
     numbers = [x for x in operands if not isinstance(x, Value)]
-    dtype = np.result_type(*dtypes).name if dtypes else constant(np.result_type(*numbers).type()).dtype
+    dtypes = frozenset(x.dtype for x in operands if isinstance(x, Value))
+    dtype = _widest(dtypes) if dtypes else constant(np.result_type(*numbers).type()).dtype
     if "int" in dtype and not all(float(number).is_integer() for number in numbers):
         dtype = "float32"
     return [cast(x, dtype) if isinstance(x, Value) else constant(x, dtype=dtype) for x in operands]
+
+
+@functools.cache
+def _widest(dtypes: frozenset[str]) -> str:
+    if len(dtypes) == 1:
+        return next(iter(dtypes))
+    if "string" in dtypes or len({np.dtype(dtype).kind.replace("u", "i").replace("c", "f") for dtype in dtypes}) > 1:
+        shown = " and ".join(sorted(dtypes))
+        raise UserError(f"The inputs have different types: {shown}. Put a cast layer before one of them.")
+    return np.result_type(*dtypes).name
