@@ -86,6 +86,13 @@ def test_check_finds_a_mistake_that_only_search_has(config):
         inspection.check(config(text), {})
 
 
+def test_check_takes_the_last_network_of_get_network(config, capsys):
+    text = DECODER + "num_epochs = 3\ndef get_network(epoch, **_):\n"
+    text += "    return {'output': {'class': 'linear', 'from': 'data', 'n_out': epoch}}"
+    inspection.check(config(text), {})
+    assert rows_of(capsys)["output"] == ["linear", "[B, T, F(3)]", "21"]
+
+
 def test_check_of_a_conformer_imports_nothing_heavy():
     command = [sys.executable, "-X", "importtime", ROOT / "rnn.py", "check", ROOT / "tests/conformer.config"]
     done = subprocess.run(command, capture_output=True, text=True, check=True)

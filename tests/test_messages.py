@@ -146,6 +146,12 @@ def test_the_later_config_gets_the_blame(run):
     assert run("check", "a.py", "b.py", a=base, b='network["hidden"]["n_out"] = -1')[1].startswith("b.py:1: layer")
 
 
+@pytest.mark.parametrize("text", ['{\n// a note\n"task": "trian"\n}', "# a note\nlog_verbosity 3\ntask trian\n"])
+def test_configs_that_are_no_python_have_lines_too(run, text):
+    Path("a.config").write_text(text)
+    assert run("a.config")[1].startswith("a.config:3: setting task")
+
+
 def test_a_setting_from_the_command_line_has_no_line(run):
     assert run("a.py", "--task", "trian", a=HEAD) == (
         1,

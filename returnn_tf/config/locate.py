@@ -36,7 +36,7 @@ def format_error(error: UserError, files: Sequence[Path]) -> str:
     found = [
         (fit, rank, chain[-1].line)
         for rank, file in enumerate(files)
-        for chain in _written_chains(ast.parse(file.read_bytes()))
+        for chain in _chains_in(file)
         if (fit := _match(chain, error.place.keys, error.option))
     ]
     if not found:
@@ -45,6 +45,24 @@ def format_error(error: UserError, files: Sequence[Path]) -> str:
     text = files[rank].read_text(encoding="utf-8-sig", errors="replace").split("\n")[line - 1].strip()
     quoted = text if len(text) <= MAX_QUOTED_CHARACTERS else f"{text[:MAX_QUOTED_CHARACTERS]} ..."
     return f"{files[rank]}:{line}: {error.heading}\n    {quoted}\n{error.message}"
+
+
+def python_of(file: Path) -> ast.Module | None:
+    """None for a config of another format."""
+    try:
+        return ast.parse(file.read_bytes())
+    except (SyntaxError, ValueError):
+        return None
+
+
+def _chains_in(file: Path) -> Iterator[tuple[_Key, ...]]:
+    """JSON and line configs that are no Python tell only the key that each line starts with."""
+    if tree := python_of(file):
+        yield from _written_chains(tree)
+        return
+    for number, line in enumerate(file.read_text(encoding="utf-8-sig", errors="replace").split("\n"), 1):
+        if found := re.match(r'\s*(?:"([^"]+)"\s*:|(\w+)\s)', line):
+            yield (_Key(re.escape(found[1] or found[2]), True, number),)
 
 
 def _match(chain: Sequence[_Key], keys: Sequence[str], option: str | None) -> tuple[int, float] | None:

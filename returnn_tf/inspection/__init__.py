@@ -51,6 +51,10 @@ def draw(files: Sequence[str], overrides: Mapping[str, str]) -> None:
 
 
 def _compile(config: Config, *, search: bool) -> tuple[Network, dict[str, LayerSummary]]:
+    if config.typed_value("pretrain") or config.typed_value("get_network"):
+        from returnn_tf.engine.stages import use_stage  # the engine takes long to import
+
+        use_stage(config, None)
     given = config.get("search_output_layer", str | Sequence[str], ()) if search else ()
     outputs = [given] if isinstance(given, str) else given
     network = compile_network(config, Mode(search=True) if search else Mode(train=True, score=True), outputs=outputs)

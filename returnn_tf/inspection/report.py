@@ -35,7 +35,8 @@ def totals(tasks: Mapping[str, Mapping[str, LayerSummary]], parameters: Sequence
     sizes = [(math.prod(info.shape), info) for info in parameters]
     trainable = sum(size for size, info in sizes if info.trainable)
     size_on_disk = sum(size * np.dtype(info.value.dtype).itemsize for size, info in sizes) / _MEGABYTE
-    yield f"Parameters: {sum(size for size, _ in sizes):,}, of which {trainable:,} are trained ({size_on_disk:,.1f} MB)."
+    count = sum(size for size, _ in sizes)
+    yield f"Parameters: {count:,}, of which {trainable:,} are trained ({size_on_disk:,.1f} MB)."
 
 
 def _merged(first: Mapping[str, LayerSummary], second: Mapping[str, LayerSummary]) -> Mapping[str, LayerSummary]:

@@ -11,6 +11,8 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
+from returnn_tf.config.locate import python_of
+
 _NAMES = """
 accum_grad_multiple_step adadelta adagrad adam allow_random_model_init backend batch_size batching behavior_version
 bucket_batching cache_size calculate_exp_loss chunking cleanup_old_models context_window debug_add_check_numerics_ops
@@ -40,7 +42,8 @@ def misspelt_settings(files: Sequence[Path], overrides: Collection[str] = ()) ->
     """A warning for each key that is set, that nothing in the config reads, and that is nearly a setting."""
     places, read = dict.fromkeys(overrides, "++"), set()
     for file in files:
-        tree = ast.parse(file.read_bytes())
+        if (tree := python_of(file)) is None:
+            continue
         for node in ast.walk(tree):
             if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Store):
                 read.add(node.id)

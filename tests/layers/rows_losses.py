@@ -23,7 +23,7 @@ def with_loss(name, target, *, layer=None, **options):
 def smoothed_focal(s, p):
     log_probs, wanted = log_softmax(logits(s, p)), 0.1 + 0.6 * one_hot(s)
     divergence = (wanted * (np.log(wanted) - log_probs)).sum(axis=1)
-    return (np.minimum(divergence, 0.9) * (1 - np.exp((one_hot(s) * log_probs).sum(axis=1))) ** 0.5).sum()
+    return np.minimum(divergence * (1 - np.exp((one_hot(s) * log_probs).sum(axis=1))) ** 0.5, 0.9).sum()
 
 
 def binary(s, p):
