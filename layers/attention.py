@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
+
 from returnn_tf.errors import UserError, blame
 from returnn_tf.graph import ops
 from returnn_tf.graph.value import Value
@@ -80,8 +82,10 @@ class GenericAttention(Layer):
     auto_squeeze: bool = True
     """Removes the axes of size 1 that only the weights have."""
 
-    inputs = "none"
     recurrent = True
+
+    def unread(self, ctx: Context) -> Collection[str]:
+        return ["from"]  # it has no input, so dropout has nothing to work on
 
     def build(self, ctx: Context) -> Value:
         weights, base = self.weights, self.base
@@ -113,7 +117,8 @@ class DotAttention(Layer):
     """Attention whose energy is the product of the input, as the query, with each key.
 
     Example: {"class": "rec", "from": "data", "unit": {
-                 "output": {"class": "dot_attention", "from": "data:source", "base": "base:data", "base_ctx": "base:data"}}}
+                 "output": {"class": "dot_attention", "from": "data:source",
+                            "base": "base:data", "base_ctx": "base:data"}}}
     """
 
     base: Value
@@ -148,7 +153,8 @@ class ConcatAttention(DotAttention):
     """Attention whose energy is tanh(key + query) @ v.
 
     Example: {"class": "rec", "from": "data", "unit": {
-                 "output": {"class": "concat_attention", "from": "data:source", "base": "base:data", "base_ctx": "base:data"}}}
+                 "output": {"class": "concat_attention", "from": "data:source",
+                            "base": "base:data", "base_ctx": "base:data"}}}
     """
 
     def energy(self, ctx: Context, query: Value, keys: Value) -> Value:

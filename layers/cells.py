@@ -11,7 +11,7 @@ from typing_extensions import dataclass_transform
 from returnn_tf.errors import UserError, blame, suggest
 from returnn_tf.graph import ops
 from returnn_tf.graph.scan import scan
-from returnn_tf.graph.value import Extent, Value
+from returnn_tf.graph.value import Value
 from returnn_tf.network import Context, Init
 from returnn_tf.network.registry import Registry
 from returnn_tf.options import from_options
@@ -39,14 +39,22 @@ class CellUse:
     def bias(self) -> Init:
         return 0.0 if self.bias_init is None else self.bias_init
 
-    def noise(self, extents: Sequence[Extent | Dim], role: str) -> Value:
-        """Uniform draws, anew at each step."""
-        return self.ctx.random(extents, role=role, step=self.index)
+    def gates(self, count: int) -> Dim:
+        return gates_of(self.hidden, count)
+
+    def noise(self, x: Value, role: str) -> Value:
+        """A uniform draw for each row of x and each unit, anew at each step."""
+        return self.ctx.random([self.ctx.rows_of(x), self.hidden], role=role, step=self.index)
 
     def parameter(self, name: str, dims: Sequence[Dim], init: Init | None = None) -> Value:
         """Without an initializer of its own, it takes the recurrent one, or else the forward one."""
         choices = (init, self.recurrent_weights_init, self.forward_weights_init, "glorot_uniform")
         return self.ctx.parameter(f"rec/{name}", dims, next(choice for choice in choices if choice is not None))
+
+
+def gates_of(hidden: Dim, count: int) -> Dim:
+    """A sum, so that the axis tells its blocks."""
+    return sum([hidden] * (count - 1), hidden)
 
 
 def split_rows(kernel: Value, inputs: Dim, hidden: Dim) -> tuple[Value, Value]:
@@ -72,7 +80,7 @@ class Cell:
         def step(frame: Value, old: State, index: Value) -> tuple[Value, State]:
             return self.step(replace(use, index=index), frame, old)
 
-        return scan(step, x, time, state, use.ctx.dim("steps", time.size), use.ctx.batch, reverse=reverse)
+        return scan(step, x, time, state, use.ctx.dim("steps", time.size), use.ctx.rows_of(x), reverse=reverse)
 
 
 CELLS: Registry[Cell] = Registry("unit")

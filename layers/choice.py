@@ -12,7 +12,7 @@ from typing import Any, Literal
 from returnn_tf.errors import UserError, blame
 from returnn_tf.graph import ops
 from returnn_tf.graph.ops.beams import bare
-from returnn_tf.graph.value import Beam, Value
+from returnn_tf.graph.value import Beam, Value, newest_beam
 from returnn_tf.network import Built, Context, Layer, config_code, layer
 from returnn_tf.network.building import target_of
 from returnn_tf.network.tasks import Task
@@ -27,10 +27,7 @@ class ScheduledSampling:
 
 def beam_to_extend(ctx: Context, *inputs: Value) -> Beam:
     if ctx.step is None:
-        beams = (x.beam for x in inputs if x.beam)
-        return max(beams, key=lambda beam: beam.depth, default=None) or ops.start_beam(
-            ctx.batch, ctx.dim("start", 1, "beam")
-        )
+        return newest_beam(inputs) or ops.start_beam(ctx.batch, ctx.dim("start", 1, "beam"))
     if ctx.scope.gate is not None or ctx.step.live[0].beam is not None:
         raise UserError("A search cannot run under a mask, or on the hypotheses of another search.")
     return ctx.step.search_beam()
@@ -73,7 +70,8 @@ class Choice(Layer):
     prefix: Value | None = None
     """Labels that every hypothesis must start with, such as "base:data:prefix"."""
     custom_score_combine: Callable[..., Any] | None = None
-    """Gives each pair's score, from the keywords scores_in [B, beam, labels], scores_base [B, beam, 1], end_flags, t."""
+    """Gives each pair's score. Its keywords include scores_in [B, beam, labels], scores_base [B, beam, 1], end_flags
+    [B, beam] and t."""
     scheduled_sampling: Mapping[str, Any] | Literal[False] | None = False
     """In training, draws the label from the input, but for the share "gold_mixin_prob" that stays the target's."""
     explicit_search_sources: Sequence[Value] | None = None

@@ -107,7 +107,7 @@ class CtcChoice(Layer):
 def _merge(beam: Beam, longer: Value, prefix: Value, shorter: Value, last: Value, other: Dim) -> tuple[Value, Value]:
     """Where one hypothesis plus a label is another of the beam, the two are one.
 
-    Returns the score that each hypothesis gets that way, and for each pair of a hypothesis and a label whether it is one.
+    Returns the score that each hypothesis gets that way, and which pairs of a hypothesis and a label are such.
     """
 
     def of_other(x: Value) -> Value:

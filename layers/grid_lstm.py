@@ -15,6 +15,7 @@ from returnn_tf.graph.value import Value
 from returnn_tf.network import Context, Init, Layer, layer
 from returnn_tf.tensor import Axis, Dim
 
+from .cells import gates_of
 from .linear import input_dim
 
 
@@ -22,8 +23,8 @@ from .linear import input_dim
 class GridLayer(Layer):
     """Each place gets h and c from the places above and to the left of it.
 
-    The gates are x @ W_re + h_above @ Vv_re + h_left @ Vh_re + b, cut into i, f, m, o, j. Then
-    c = sigmoid(f) * (sigmoid(m) * c_left + (1 - sigmoid(m)) * c_above) + sigmoid(i) * tanh(j), h = sigmoid(o) * tanh(c).
+    The gates are x @ W_re + h_above @ Vv_re + h_left @ Vh_re + b, cut into i, f, m, o, j. With the first four
+    through a sigmoid, c = f * (m * c_left + (1 - m) * c_above) + i * tanh(j), and h = o * tanh(c).
     """
 
     forward_weights_init: Init | None = None
@@ -35,7 +36,7 @@ class GridLayer(Layer):
     def weights(self, ctx: Context, prefix: str, features: Dim) -> tuple[Value, Value, Value, Value]:
         """W_re, b, Vv_re and Vh_re."""
         hidden = ctx.out_dim()
-        gates = ctx.dim("gates", 5 * int(hidden), "feature")
+        gates = gates_of(hidden, 5)
         forward = "glorot_uniform" if self.forward_weights_init is None else self.forward_weights_init
         recurrent = forward if self.recurrent_weights_init is None else self.recurrent_weights_init
         return (

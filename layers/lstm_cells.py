@@ -48,7 +48,7 @@ class NativeLstm(PlainLstm):
     unsupported = ("rec_weight_dropout_shape",)
 
     def terms(self, use: CellUse, x: Value) -> tuple[Value, Value]:
-        hidden, gates = use.hidden, _gates(use)
+        hidden, gates = use.hidden, use.gates(4)
         if use.input_projection:
             weights = use.parameter("W", [input_dim(x), gates], use.forward_weights_init)
             terms = ops.linear(x, weights, use.parameter("b", [gates], use.bias))
@@ -86,7 +86,7 @@ class StandardLstm(PlainLstm):
     )
 
     def terms(self, use: CellUse, x: Value) -> tuple[Value, Value]:
-        hidden, inputs, gates = use.hidden, input_dim(x), _gates(use)
+        hidden, inputs, gates = use.hidden, input_dim(x), use.gates(4)
         kernel = use.parameter(f"{self.scope}/kernel", [inputs + hidden, gates], use.forward_weights_init)
         bias = use.parameter(f"{self.scope}/bias", [gates], use.bias)
         i, j, f, o = np.arange(int(gates)).reshape(4, -1)
@@ -117,7 +117,7 @@ class ZoneoutLstm(StandardLstm):
             if not 0 <= factor <= 1:
                 raise UserError(f"A zoneout factor is from 0 to 1, but one is {factor}.", option="unit_opts")
             if factor and use.ctx.mode.train:
-                stays = use.noise([use.ctx.batch, use.hidden], name) < factor
+                stays = use.noise(x, name) < factor
                 new[name] = ops.where(stays, state[name], new[name])
             elif factor:
                 new[name] = factor * state[name] + (1 - factor) * new[name]
@@ -131,9 +131,5 @@ class ZoneoutLstm(StandardLstm):
     sequence = Cell.sequence
 
 
-def _gates(use: CellUse) -> Dim:
-    return use.ctx.dim("gates", 4 * int(use.hidden), "feature")
-
-
 def _forget_bias(use: CellUse, amount: float) -> Value:
-    return ops.constant(np.repeat([0, 0, amount, 0], int(use.hidden)), [_gates(use)], "float32")
+    return ops.constant(np.repeat([0, 0, amount, 0], int(use.hidden)), [use.gates(4)], "float32")

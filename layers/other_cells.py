@@ -68,7 +68,9 @@ class Gru(Cell):
 
     def step(self, use: CellUse, x: Value, state: State) -> tuple[Value, State]:
         h, hidden, bias = state["h"], use.hidden, self.bias_initializer
-        gates = _affine(use, "gru_cell/gates", x, h, hidden * 2, 1.0 if bias is None else bias, self.kernel_initializer)
+        gates = _affine(
+            use, "gru_cell/gates", x, h, use.gates(2), 1.0 if bias is None else bias, self.kernel_initializer
+        )
         reset, update = _pieces(_sigmoid(gates), hidden)
         terms = _affine(
             use, "gru_cell/candidate", x, reset * h, hidden, use.bias if bias is None else bias, self.kernel_initializer
@@ -122,7 +124,7 @@ class LayerNormLstm(Cell):
         return h, {"c": c, "h": h}
 
     def _terms(self, use: CellUse, x: Value, h: Value) -> Value:
-        inputs, hidden, gates = input_dim(x), use.hidden, use.hidden * 4
+        inputs, hidden, gates = input_dim(x), use.hidden, use.gates(4)
         forget = np.repeat([0, 0, self.forget_bias, 0], int(hidden))
         if self.with_concat:
             weights, recurrent = split_rows(use.parameter("W_ff_re", [inputs + hidden, gates]), inputs, hidden)
@@ -151,4 +153,4 @@ class LayerNormLstm(Cell):
     def _dropped(self, use: CellUse, x: Value, rate: float, role: str) -> Value:
         if not (rate and use.ctx.mode.train):
             return x
-        return ops.where(use.noise([use.ctx.batch, use.hidden], role) < rate, 0.0, x / (1 - rate))
+        return ops.where(use.noise(x, role) < rate, 0.0, x / (1 - rate))

@@ -31,7 +31,7 @@ class Rec(Layer):
     A cell whose input has no time axis does one step of the loop around it.
 
     Example: {"class": "rec", "from": "data", "unit": {
-                 "output": {"class": "linear", "from": ["data:source", "prev:output"], "activation": "tanh", "n_out": 3}}}
+                 "output": {"class": "linear", "from": ["data:source", "prev:output"], "n_out": 3}}}
     """
 
     unit: str | Mapping[str, Any] = "lstm"
@@ -103,15 +103,9 @@ class Rec(Layer):
         time = ctx.dim("time") if open_ended else frames.dim
         if frames is None and isinstance(self.axis, Dim):
             time = self.axis
-        shape = LoopShape(
-            ctx.dim("steps", frames and frames.dim.size),
-            ctx.batch,
-            limit,
-            frames,
-            time,
-            open_ended,
-            self.direction == -1,
-        )
+        rows = ctx.rows_of(ctx.input) if ctx.sources else ctx.batch
+        steps = ctx.dim("steps", frames and frames.dim.size)
+        shape = LoopShape(steps, rows, limit, frames, time, open_ended, reverse=self.direction == -1)
         if shape.reverse and open_ended:
             raise UserError("A loop that finds its own end cannot run backwards.", option="direction")
         move = self.optimize_move_layers_out

@@ -121,7 +121,7 @@ class RecAccumulated(Layer):
 class RecUnstack(Layer):
     """In a loop: this step's frame of a sequence from outside. A loop without an input runs over that sequence.
 
-    Example: {"class": "rec", "from": [], "unit": {"output": {"class": "rec_unstack", "from": "base:data", "axis": "T"}}}
+    Example: {"class": "rec", "from": [], "unit": {"output": {"class": "rec_unstack", "from": "base:data"}}}
     """
 
     axis: Axis | None = None

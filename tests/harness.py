@@ -5,6 +5,7 @@ import zlib
 import numpy as np
 import tensorflow as tf
 
+from returnn_tf.backend import Environment, lower
 from returnn_tf.backend.model import Model
 from returnn_tf.backend.runner import Runner
 from returnn_tf.backend.walk import NATIVE_OPS
@@ -12,6 +13,7 @@ from returnn_tf.config import Config
 from returnn_tf.engine.outputs import Output
 from returnn_tf.engine.scores import score_results
 from returnn_tf.graph import ops
+from returnn_tf.graph.primitives.sources import SEED, Parameter, Stream
 from returnn_tf.graph.program import Program
 from returnn_tf.network import Mode, compile_network
 from returnn_tf.network.loss import total
@@ -48,16 +50,20 @@ def padded(arrays, data):
 
 
 class Net:
-    """A compiled network with seeded parameters. A sequence is a dict of arrays, by the keys of extern_data."""
+    """A compiled network with seeded parameters. A sequence is a dict of arrays, by the keys of extern_data.
 
-    def __init__(self, network, extern_data=None, *, layer="output", values=None, native=True, **options):
+    With `eager`, it is lowered anew at each call and never traced. For a few small batches that is many times faster.
+    """
+
+    def __init__(self, network, extern_data=None, *, layer="output", values=None, native=True, eager=False, **options):
+        self.eager = eager
         self.network = compiled(network, extern_data, outputs=[layer], **options)
         self.output = Output(self.network, layer)
         self.values = {name: seeded_value(name, p.shape, p.value.dtype) for name, p in self.network.parameters.items()}
         self.values |= {name: np.asarray(value, self.values[name].dtype) for name, value in (values or {}).items()}
         self._model = Model({**self.values, "global_step": np.int64(0)})
         self._native_ops = NATIVE_OPS if native else frozenset()
-        self._runners = {}
+        self._programs, self._runners = {}, {}
 
     def sequences(self, lengths, seed=0, **other_lengths):
         """Random sequences. Every stream has `lengths` on all its dynamic axes, unless a keyword gives others."""
@@ -94,9 +100,9 @@ class Net:
                 return {None: self.network.objective()}
             return {None: total(ops.elementwise("sin", ops.cast(self.output.built.value, "float32")))}
 
-        def finish(results, read):
+        def finish(results, read, differentiate=tf.gradients):
             floats = {name: tensor for name, tensor in read.items() if tensor.dtype.is_floating}
-            found = tf.gradients(results[None], list(floats.values()), unconnected_gradients="zero") if floats else []
+            found = differentiate(results[None], list(floats.values()), unconnected_gradients="zero") if floats else []
             return results | dict(zip(floats, map(tf.convert_to_tensor, found), strict=True))
 
         return self.run("gradients", objective, sequences, finish)
@@ -112,12 +118,29 @@ class Net:
         return (objectives[0] - objectives[1]) / (2 * step)
 
     def run(self, purpose, results, sequences, finish=None, seed=0):
-        if purpose not in self._runners:
-            self._runners[purpose] = Runner(Program(results()), self._model, self._native_ops, finish)
+        if purpose not in self._programs:
+            self._programs[purpose] = Program(results())
         streams = self.network.extern_data.streams
         batch = {key: padded([sequence[key] for sequence in sequences], streams[key].data) for key in sequences[0]}
         data, lengths = ({key: pair[i] for key, pair in batch.items()} for i in (0, 1))
+        if self.eager:
+            return self._run_eagerly(self._programs[purpose], data, lengths, finish, seed)
+        if purpose not in self._runners:
+            self._runners[purpose] = Runner(self._programs[purpose], self._model, self._native_ops, finish)
         return self._runners[purpose](data, lengths, [f"seq-{i}" for i in range(len(sequences))], seed)
+
+    def _run_eagerly(self, program, data, lengths, finish, seed):
+        def feed(op):
+            if isinstance(op, Stream):
+                return data[op.key] if op.axis is None else lengths[op.key][op.axis]
+            return read[op.name] if isinstance(op, Parameter) else np.int64(seed if op.name == SEED else 0)
+
+        read = {name: self._model.variables[name].read_value() for name in program.parameters}
+        with tf.GradientTape() as tape:
+            tape.watch([tensor for tensor in read.values() if finish and tensor.dtype.is_floating])
+            results = lower(program.wires, Environment(feed, self._native_ops))
+        results = finish(results, read, tape.gradient) if finish else results
+        return {key: np.asarray(tensor) for key, tensor in results.items()}
 
 
 def assert_close(got, want, tolerance=2e-5):

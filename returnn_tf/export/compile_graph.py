@@ -6,6 +6,7 @@ from collections.abc import Hashable
 from pathlib import Path
 
 from returnn_tf.config import Config
+from returnn_tf.engine.stages import use_stage
 from returnn_tf.errors import UserError
 from returnn_tf.files import write_text
 from returnn_tf.graph import ops
@@ -24,26 +25,22 @@ def compile_graph(
     config: Config, file: Path | None, *, search: bool, params_list: Path | None, state_list: Path | None
 ) -> None:
     if file is not None and file.suffix not in FORMATS:
-        raise UserError(
-            f"The name of the graph's file tells its format, so it must end in one of {', '.join(FORMATS)}."
-        )
-    outputs = config.list("search_output_layer") if search else []
-    network = compile_network(config, Mode(search=search), outputs=outputs)
-    results = _results(network, config)
+        raise UserError(f"The name of the graph's file tells its format, so it must end in {' or '.join(FORMATS)}.")
+    use_stage(config, config.get("epoch", int))
+    network = compile_network(config, Mode(search=search), outputs=config.list("search_output_layer") if search else [])
+    program = Program(_results(network, config) | {("kept", name): x for name, x in network.kept.items()})
     config.set("device", "cpu")  # nothing is run here
     native_ops = start_tensorflow(config) & {"lstm"}  # the one library that RASR setups load
-    from returnn_tf.export.rasr import RasrGraph, scope_name
+    from returnn_tf.export.rasr import RasrGraph, names_of
 
-    graph = RasrGraph(network, Program({scope_name(str(name)): x for name, x in results.items()}), native_ops)
+    graph = RasrGraph(network, program, native_ops)
     if file is not None:
         graph.write(file)
         log.info(f"Wrote {file}")
     if params_list is not None:
-        write_text(
-            params_list, "".join(f"{graph.variables[name].name.removesuffix(':0')}\n" for name in network.parameters)
-        )
+        write_text(params_list, names_of(graph.parameters))
     if state_list is not None:
-        write_text(state_list, "")
+        write_text(state_list, names_of(graph.states))
 
 
 def _results(network: Network, config: Config) -> dict[Hashable, Value]:
@@ -55,7 +52,7 @@ def _results(network: Network, config: Config) -> dict[Hashable, Value]:
             continue
         parts = by_sequence(built.value, network.extern_data.batch)
         labels = {"value": "output_batch_major", 0: "output_lengths", "scores": "beam_scores"}
-        for part in labels.keys() & parts.keys():
+        for part in (part for part in labels if part in parts):
             x = parts[part]
             if built.value.beam is not None and part != "scores":
                 x = _beam_in_batch(x)

@@ -14,7 +14,6 @@ from returnn_tf.graph.primitives.loops import Backtrack, Carried, Loop, LoopOper
 from returnn_tf.graph.primitives.sources import SizeOf
 from returnn_tf.graph.step import LENGTH, SCORES, Step
 from returnn_tf.graph.value import Beam, Extent, Value, bind
-from returnn_tf.tensor import BATCH
 
 
 class FinishedLoop:
@@ -93,7 +92,7 @@ class FinishedLoop:
 
     def _raw_stack(self, x: Value) -> Value:
         outgoing, wire, steps = self._outgoing[x], self._stacked[x], self.step.shape.steps
-        extents = {**outgoing.extents, steps: Extent(steps, _size_of(wire, self.step)), BATCH: self.step.shape.batch}
+        extents = {**outgoing.extents, steps: Extent(steps, _size_of(wire, self.step))}
         outer = tuple(mask for mask in x.live if mask is not self.step.live[0])
         return Value(wire, extents, outgoing.beam if self.step.beam is None else None, outer)
 
@@ -104,7 +103,7 @@ class FinishedLoop:
             traced = bind(Gather(self.beam.dim), ops.broadcast(stacked, [self.beam.dim]), self._places)
             stacked = replace(ops.view(traced, stacked.data.including(traced.dims)), beam=self.beam)
         for dim, extent in x.extents.items():
-            if dim != BATCH and self.step.varies(extent.size):
+            if self.step.varies(extent.size):
                 raise UserError(
                     f"The axis {dim} of {x.data} has another size at each step, so steps cannot be stacked."
                 )

@@ -10,6 +10,7 @@ from returnn_tf.tensor import Data, Dim
 
 # A loop is named by the Dim that counts its steps.
 Loops = frozenset[Dim]
+_NO_LOOPS: Loops = frozenset()
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,7 @@ class Node:
         self.inputs = tuple(inputs)
         types = op.infer(*(wire.data for wire in self.inputs))
         self.types = types if isinstance(types, tuple) else (types,)
-        self.loops: Loops = op.loops(frozenset().union(*(wire.node.loops for wire in self.inputs)))
+        self.loops: Loops = op.loops(_NO_LOOPS.union(*[wire.node.loops for wire in self.inputs]))
 
     @property
     def outputs(self) -> tuple[Wire, ...]:

@@ -6,6 +6,7 @@ from collections.abc import Hashable, Mapping
 
 from returnn_tf.graph import ops
 from returnn_tf.graph.node import ancestors
+from returnn_tf.graph.ops.packing import unpack_rows
 from returnn_tf.graph.passes import optimize
 from returnn_tf.graph.primitives.sources import Parameter, Stream
 from returnn_tf.graph.value import Extent, Value
@@ -23,8 +24,9 @@ class Program:
 def by_sequence(x: Value, batch: Extent) -> dict[str | int, Value]:
     """What it takes to cut a result into sequences. All have the axes [batch, beam if there is one, ...].
 
-    "value" is batch-major and "scores" are the beam's. Each dynamic axis has its lengths, under its place in a sequence.
+    "value" is batch-major and "scores" are the beam's. A dynamic axis has its lengths under its position.
     """
+    x = unpack_rows(x)
     rows = [x.extents.get(BATCH, batch), *([x.beam.dim] if x.beam else [])]
     x = ops.broadcast(x, rows)
     x = ops.transpose(x, x.data.batch_major)

@@ -17,7 +17,7 @@ from returnn_tf.graph.ops.beams import bare
 from returnn_tf.graph.primitives.loops import Append, Carried, Frame, StepIndex
 from returnn_tf.graph.primitives.sources import SizeOf
 from returnn_tf.graph.value import Beam, Extent, Value, bind, constant
-from returnn_tf.tensor import BATCH, Dim
+from returnn_tf.tensor import Dim
 
 SCORES, ENDED, LENGTH = ("beam", "scores"), ("end", "flags"), ("end", "length")
 
@@ -184,13 +184,13 @@ class Step:
             data, beam = data.renamed(beams), self.incoming if beams else None
         varying = self._varying(example)
         wire = apply(Carried(self.shape.steps, key, data, varying))
-        extents = {**example.extents, BATCH: self.shape.batch}
+        extents = {**example.extents, self.shape.batch.dim: self.shape.batch}
         for dim in varying:
             extents[dim] = Extent(dim, Value(apply(SizeOf(dim), wire)), self.previous((key, dim)))
         return Value(wire, extents, beam, self.live)
 
     def _varying(self, x: Value) -> tuple[Dim, ...]:
-        own = ((dim, extent) for dim, extent in x.extents.items() if dim != BATCH)
+        own = ((dim, extent) for dim, extent in x.extents.items() if not dim.is_batch)
         return tuple(dim for dim, extent in own if self.varies(extent.size) or self.varies(extent.lengths))
 
     def _fit(self, x: Value, carried: Value) -> Value | None:

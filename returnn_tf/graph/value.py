@@ -151,9 +151,14 @@ class Beam:
         return 0 if self.parent is None else self.parent.depth + 1
 
 
+def newest_beam(values: Iterable[Value]) -> Beam | None:
+    beams = [x.beam for x in values if x.beam]
+    return max(beams, key=lambda beam: beam.depth) if beams else None
+
+
 def bind_all(op: Primitive, *operands: Value, new: Iterable[Extent] = ()) -> Sequence[Value]:
     """Applies a primitive. Operands are brought to the newest beam, and results inherit what is known of them."""
-    beam = max((x.beam for x in operands if x.beam), key=lambda beam: beam.depth, default=None)
+    beam = newest_beam(operands)
     if beam is not None:
         operands = tuple(beam.adopt(x) for x in operands)
     extents = {dim: extent for x in reversed(operands) for dim, extent in x.extents.items()}
@@ -178,6 +183,18 @@ def bind(op: Primitive, *operands: Value, new: Iterable[Extent] = ()) -> Value:
 
 def constant(value: Any, dims: Sequence[Dim] = (), dtype: str | None = None) -> Value:
     """Python's numbers become float32 or int32."""
+    if not dims and type(value) in (bool, int, float):
+        return _scalar(repr(value), value, dtype)
+    return _array(value, dims, dtype)
+
+
+@functools.lru_cache(maxsize=1024)
+def _scalar(_spelling: str, value: float, dtype: str | None) -> Value:
+    """The spelling tells apart what Python takes as equal: 1, 1.0 and True, or 0.0 and -0.0."""
+    return _array(value, (), dtype)
+
+
+def _array(value: Any, dims: Sequence[Dim], dtype: str | None) -> Value:
     array = np.asarray(value)
     dtype = dtype or {"float64": "float32", "int64": "int32"}.get(array.dtype.name, array.dtype.name)
     array = np.broadcast_to(array.astype(dtype), [int(dim) for dim in dims])

@@ -137,7 +137,7 @@ def _attach_loss(ctx: Context, value: Value) -> Task[None]:
     ctx.scope.record.looks_across_time |= loss.recurrent
     if loss.takes_beam or value.beam is None:
         target = ctx.targets[0] if loss.needs_target else value
-        ctx.scope.record.losses.append(LossUse(ctx, references.resolved(loss, found), value, target))
+        ctx.scope.record.losses.append(LossUse(ctx, references.resolved(loss, found), loss.subject(ctx, value), target))
 
 
 def _initial_option(ctx: Context, found: Mapping[str, Built]) -> Any:

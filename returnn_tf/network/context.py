@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import re
 import zlib
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
     from returnn_tf.network.scope import Scope
 
 _STEPS_PER_SEED = 100_003
+_NOT_IN_SCOPES = re.compile(r"""[-:(){}&+*'", ]""")
 
 
 class Context:
@@ -98,10 +100,16 @@ class Context:
         for name, x in zip(self.source_names, values, strict=False):
             if x.data.feature is None:
                 raise UserError(
-                    f"Sources are joined along their features, but {name!r} is {x.data} and has none.", option="from"
+                    f"Sources are joined along their features, but {name!r} is {x.data} and has none. "
+                    "Embed labels with a linear layer, or with one_hot.",
+                    option="from",
                 )
         features = [x.feature for x in values]
         return ops.concat(list(zip(self.align(values, apart=features), features, strict=True)))
+
+    def rows_of(self, x: Value) -> Extent:
+        """The batch axis of x. That is the network's, unless x has had its time merged into it."""
+        return self.batch if x.data.batch in (None, BATCH) else x.extent(x.data.batch)
 
     def align(self, values: Sequence[Value], apart: Collection[Dim] = ()) -> list[Value]:
         """Renames the axes that old configs match by size, so that the values broadcast by Dim."""
@@ -151,7 +159,7 @@ class Context:
     def parameter_prefix(self) -> str:
         name = self.shared.name_scope
         if name is None:
-            name = self.name if self.name.isprintable() else ""
+            name = _NOT_IN_SCOPES.sub("__", self.name) if self.name.isprintable() else ""
         prefix = name[1:] if name.startswith("/") else self.scope.parameter_prefix + name
         return f"{prefix.rstrip('/')}/".lstrip("/")
 

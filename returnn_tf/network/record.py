@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -26,6 +26,8 @@ class ParameterInfo:
     borrowed: bool  # by reuse_params: its owner decides on all but the shape
     l2: float
     updater_opts: Mapping[str, Any]
+    saved: bool = True  # in checkpoints
+    restore: Literal["always", "if stored", "never"] = "always"  # from the model's checkpoint, or else initialised
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -141,21 +141,6 @@ class Scope:
             scope, name = scope.parent, name if scope.transparent else name.removeprefix("base:")
         return scope, name
 
-    def parameter_prefix_of(self, name: str) -> str:
-        """How the parameters of a layer are named. It need not be built yet, and may even read the one that asks."""
-        home, name = self.home_of(name)
-        head, _, rest = (name, "", "") if name in home.layers else name.partition("/")
-        if head not in home.layers:
-            raise UserError(f"There is no layer {name!r}. {home._advice(name)}")
-        ctx = home.context(head)
-        if rest:
-            inner = ctx.definition.layer.inner_names(ctx)
-            if inner is None:
-                raise UserError(f"The layer {head!r} holds no other layers, so there is no {name!r}.")
-            return inner.parameter_prefix_of(rest)
-        lender = ctx.shared.reuse_params
-        return home.parameter_prefix_of(lender) if isinstance(lender, str) and lender != name else ctx.parameter_prefix
-
     def inner_scope(self, name: str) -> Scope | None:
         if name not in self._inner:
             ctx = self.context(name)
@@ -180,11 +165,19 @@ class Scope:
                 raise UserError(
                     f"{name!r} has a meaning only in the unit of a rec layer: prev: and :i are about its steps."
                 )
-            return Built(self.trace.step.index) if name == ":i" else self.trace.previous(*self.home_of(name[5:]))
+            return Built(self.trace.step.index) if name == ":i" else self._previous(self.trace, name[5:])
         head, slash, rest = name.partition("/")
         if slash and head in self.layers:
             return (yield self._part(head, rest))
         raise UserError(f"There is no layer {name!r}. {self._advice(name)}")
+
+    def _previous(self, trace: Trace, name: str) -> Built | None:
+        home, name = self.home_of(name)
+        if not (
+            name in home.layers or name.partition("/")[0] in home.layers or name.startswith(("data", ":i", "prev:"))
+        ):
+            raise UserError(f"There is no layer {name!r}. {home._advice(name)}")
+        return trace.previous(home, name)
 
     def _build(self, name: str) -> Lookup:
         under_way = self.compilation.under_way

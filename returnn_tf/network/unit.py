@@ -175,7 +175,8 @@ class Unit:
             return UserError("A layer from outside the loop has no type yet.")
         scope, name = unknown[0]
         return UserError(
-            f"Nothing tells the type of 'prev:{name}': no layer on its cycle has a size. Give this one n_out or out_type.",
+            f"Nothing tells the type of 'prev:{name}': no layer on its cycle has a size. "
+            "Give this one n_out or out_type.",
             place=scope.place(name.partition("/")[0]),
         )
 

@@ -29,7 +29,6 @@ def net_of(row, streams):
 
 @pytest.mark.parametrize("row", ROWS)
 def test_row(row):
-    """One test does all checks, as compiling for TensorFlow is what takes the time."""
     net = net_of(row, STREAMS)
     sequences = net.sequences(LENGTHS, labels=LABEL_LENGTHS)
     outputs = net.forward(sequences)
@@ -40,6 +39,8 @@ def test_row(row):
         assert output.dtype == data.dtype
         assert all(dim.size in (None, size) for dim, size in zip(net.output.data.own_axes, output.shape, strict=True))
 
+    # The rest runs eagerly, which is faster and must give the same.
+    net.eager = True
     if row.reference and "loss" in row.layer:
         sums = net.scores(sequences)
         found = sums.get(("score", "output"), sums.get(("error", "output")))
@@ -50,16 +51,21 @@ def test_row(row):
     if row.mixes_batch:
         assert all(np.isfinite(gradient).all() for gradient in net.gradients(sequences).values())
     else:
+        assert_close(net.forward(sequences), outputs)
         assert_independent_of_batch(net, sequences, gradients=data.is_float or "loss" in row.layer)
 
     if not (row.sees_axis_order or row.mixes_batch):
         # [F, T, B], both as the config sees it and, but for the batch axis, in memory.
         turned = net_of(row, {**STREAMS, "data": {"dims": STREAMS["data"]["dims"][::-1]}})
+        turned.eager = True
         assert_close(turned.forward([{**sequence, "data": sequence["data"].T} for sequence in sequences]), outputs)
 
 
 def test_every_layer_class_has_a_row():
-    tested = {LAYERS.find(row.layer["class"]) for rows in FAMILIES.values() for row in rows}
+    under_test = [(row.layer, row.layer.get("unit")) for rows in FAMILIES.values() for row in rows]
+    # A class that has a meaning only in a loop counts where it is the output of the row's unit.
+    dicts = [outer for outer, _ in under_test] + [unit["output"] for _, unit in under_test if "output" in (unit or ())]
+    tested = {LAYERS.find(given["class"]) for given in dicts}
     ours = {name: cls for name, cls in LAYERS.classes.items() if cls.__module__.startswith("returnn_tf.")}
     assert [name for name, cls in ours.items() if cls not in tested] == []
 

@@ -36,8 +36,10 @@ def _grid_lstm_row(
 
 def _sweep(x: tf.Tensor, weights: tf.Tensor, top: tf.Tensor, valid: tf.Tensor) -> tf.Tensor:
     """x [B, R, C, 5n], top [B, C, 2n] and valid [B, R, C] -> h and c side by side, [B, R, C, 2n]."""
+    # A margin of one place that is not valid, as TensorFlow fails to differentiate gathering from nothing.
+    x, real = (tf.pad(grid, [(0, 0), (0, 1), (0, 1), (0, 0)]) for grid in (x, tf.cast(valid, x.dtype)[..., None]))
     rows, columns = tf.shape(x)[1], tf.shape(x)[2]
-    diagonals = tf.maximum(rows + columns - 1, 1)
+    diagonals = rows + columns - 1
     size = top.shape[-1] // 2
 
     def step(states: tf.Tensor, inputs: tuple[tf.Tensor, ...]) -> tf.Tensor:
@@ -50,18 +52,18 @@ def _sweep(x: tf.Tensor, weights: tf.Tensor, top: tf.Tensor, valid: tf.Tensor) -
         )
         return tf.ensure_shape(tf.concat([read * tf.tanh(c), c], -1) * real, states.shape)
 
-    real = tf.cast(valid, x.dtype)[..., None]
     top = tf.transpose(tf.pad(top, [(0, 0), (0, diagonals), (0, 0)])[:, :diagonals], [1, 0, 2])
     start = tf.zeros([tf.shape(x)[0], rows, 2 * size])
     swept = tf.scan(step, (_skewed(x, diagonals), _skewed(real, diagonals), top), start)
     on_diagonal = tf.range(rows)[:, None] + tf.range(columns)
-    return tf.transpose(tf.gather(tf.transpose(swept, [2, 0, 1, 3]), on_diagonal, batch_dims=1), [2, 0, 1, 3])
+    return tf.transpose(tf.gather(tf.transpose(swept, [2, 0, 1, 3]), on_diagonal, batch_dims=1), [2, 0, 1, 3])[
+        :, :-1, :-1
+    ]
 
 
 def _skewed(grid: tf.Tensor, diagonals: tf.Tensor) -> tf.Tensor:
-    """[B, R, C, F] -> [diagonal, B, R, F], with zeros where a diagonal lies outside the grid."""
+    """[B, R, C, F] -> [diagonal, B, R, F]. Where a diagonal lies outside the grid, it has the margin's zeros."""
     rows, columns = tf.shape(grid)[1], tf.shape(grid)[2]
     column = tf.range(diagonals) - tf.range(rows)[:, None]
-    padded = tf.pad(tf.transpose(grid, [1, 2, 0, 3]), [(0, 0), (0, 1), (0, 0), (0, 0)])
-    chosen = tf.gather(padded, tf.where((column >= 0) & (column < columns), column, columns), batch_dims=1)
-    return tf.transpose(chosen, [1, 2, 0, 3])
+    column = tf.where((column >= 0) & (column < columns), column, columns - 1)
+    return tf.transpose(tf.gather(tf.transpose(grid, [1, 2, 0, 3]), column, batch_dims=1), [1, 2, 0, 3])

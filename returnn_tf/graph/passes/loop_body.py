@@ -65,7 +65,7 @@ class LoopBody:
         return in_inner_loop or weights_vary or (isinstance(node.op, Carried) and bool(node.op.varying))
 
     def _groups_by_own_dim(self, nodes: Collection[Node]) -> list[set[Node]]:
-        """A dynamic axis that is made in the step has another size outside, so its nodes move together or not at all."""
+        """A dynamic axis that is made in the step has another size outside, so its nodes move all or none."""
         outer = [wire for node in nodes for wire in node.inputs if wire.node not in self.nodes]
         fixed = {dim for wire in outer for dim in wire.data.dims}
         fixed |= {dim for carry in self.op.carries for dim in carry.data.dims if dim not in carry.varying}
