@@ -123,7 +123,9 @@ class MergeDims(Layer):
 class Reshape(Layer):
     """Merges the axes `in_dims`, and splits the result into `out_dims`.
 
-    Example: {"class": "reshape", "from": "data", "in_dims": ["F"], "out_dims": [SpatialDim("a", 2), FeatureDim("b", 3)]}
+    Example: {
+        "class": "reshape", "from": "data", "in_dims": ["F"], "out_dims": [SpatialDim("a", 2), FeatureDim("b", 3)],
+    }
     """
 
     in_dims: Sequence[Axis]

@@ -88,7 +88,7 @@ class BatchNorm(Layer):
     def _to_store(self, x: Value, dims: Sequence[Dim], variance: Value) -> Value:
         """RETURNN stores the unbiased variance where it can use TensorFlow's fused op."""
         plain = self.use_shift and self.use_std and not (self.use_sample or self.force_sample or self.masked_time)
-        if not (plain and self.param_version == 2 and self.update_sample_only_in_training):
+        if not (plain and self.param_version == 2):
             return variance
         count = ops.cast(ops.count(x, dims), x.dtype)
         return variance * count / ops.maximum(count - 1, 1)

@@ -73,8 +73,12 @@ def taps_of(ctx: Context, sizes: Sequence[int | Dim]) -> list[Dim]:
     return [size if isinstance(size, Dim) else ctx.dim(f"tap{i}", size) for i, size in enumerate(sizes)]
 
 
-def given_filter(ctx: Context, weights: Value, perm: Permutation | None, dims: Sequence[Dim]) -> Value:
+def given_filter(ctx: Context, weights: Value | None, perm: Permutation | None, dims: Sequence[Dim]) -> Value | None:
     """A layer as a filter with these axes. Those of equal size that no Dim tag tells apart go by their order."""
+    if weights is None:
+        if perm is not None:
+            raise UserError("There is no filter to reorder. Give one, or remove this.", option="filter_perm")
+        return None
     if perm is not None:
         weights = permuted(ctx, weights, perm, "filter_perm")
     given = ops.rename(weights, Matching().pairs(Data.of(weights.dims), Data.of(dims)))
@@ -155,9 +159,8 @@ class Conv(Layer):
 
     def _weights(self, ctx: Context, channels: Dim, out: Dim) -> Value:
         dims = [*taps_of(ctx, self.filter_size), channels.copy("in") if channels == out else channels, out]
-        if self.filter is None:
-            return ctx.parameter("W", dims, self.forward_weights_init)
-        return given_filter(ctx, self.filter, self.filter_perm, dims)
+        given = given_filter(ctx, self.filter, self.filter_perm, dims)
+        return ctx.parameter("W", dims, self.forward_weights_init) if given is None else given
 
 
 @layer("pool")

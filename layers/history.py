@@ -92,7 +92,9 @@ class Window(Layer):
         dim = own_axis(ctx, x, self.axis)
         y, out = framing.frames(batch_major(x), dim, taps, self.stride, left if self.padding == "same" else None)
         if ctx.follows(Change.WINDOW_HAS_NEW_AXIS_ORDER):
-            y = ops.transpose(y, (taps, *y.data.without(taps).dims))
+            y = ops.transpose(y, (taps, out, *y.data.without(taps, out).dims))
+        elif dim == x.data.feature:
+            y = ops.view(y, y.data.with_feature(taps))
         return ragged.named(y, out, self.out_spatial_dim)
 
     def _taps(self, ctx: Context) -> Dim:
@@ -154,4 +156,4 @@ class Fold(Layer):
             with contextlib.suppress(UserError):  # a new tag names the lengths that the windows cover
                 (out,) = extents_of(ctx, [tag])
         y = framing.overlap_add(x, dim, taps, self.stride, left, out, mean=self.mode != "sum")
-        return ragged.named(y, out.dim, tag)
+        return ragged.named(ops.transpose(y, (out.dim, *y.data.without(out.dim).dims)), out.dim, tag)

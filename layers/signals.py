@@ -29,6 +29,13 @@ def _hann(size: int) -> np.ndarray:
     return np.hanning(size + 1 - size % 2)[:size]
 
 
+def _inverse_window(window: np.ndarray, shift: int) -> np.ndarray:
+    """Its products with the window add up to 1 wherever all overlapping frames are there."""
+    phase = np.arange(len(window)) % shift
+    weight = np.bincount(phase, window**2)[phase]
+    return window / np.where(weight > 0, weight, 1)
+
+
 @dataclass(frozen=True, kw_only=True)
 class _ShortTime(Layer):
     frame_size: int
@@ -86,7 +93,7 @@ class Stft(_ShortTime):
 
 @layer("istft")
 class Istft(_ShortTime):
-    """Samples from spectra: the inverse transform of each frame, under a Hann window, added where frames overlap.
+    """The inverse of `stft`, which is exact except near the ends: [B, frames, fft_size // 2 + 1] -> [B, T, 1].
 
     Example: {
         "samples": {"class": "slice", "from": "data", "axis": "F", "slice_end": 1},
@@ -101,8 +108,10 @@ class Istft(_ShortTime):
             raise UserError(f"This needs {points // 2 + 1} complex features, but its input is {x.data}.", option="from")
         time, taps = self.time(ctx, x), ctx.dim("taps", size)
 
+        window = _inverse_window(_hann(size), self.frame_shift)
+
         def part(name: str, unit: complex) -> Value:
-            matrix = np.fft.irfft(unit * np.eye(int(x.feature)), points) @ np.eye(points, size) * _hann(size)
+            matrix = np.fft.irfft(unit * np.eye(int(x.feature)), points) @ np.eye(points, size) * window
             return _times(ops.elementwise(name, x), x.feature, matrix, taps)
 
         out = framing.spread(x.extent(time), self.frame_shift, size - self.frame_shift)

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Literal
 
-from returnn_tf.errors import UserError
 from returnn_tf.graph import ops
 from returnn_tf.graph.ops import framing, ragged
 from returnn_tf.graph.value import Value
@@ -74,19 +73,16 @@ class TransposedConv(Layer):
         at_least(1, filter_size=size, strides=stride)
         at_least(0, remove_padding=removed, output_padding=extra)
         overhang = size - stride
-        if extra is None:
-            tail = 0 if same else max(overhang, 0)
-        else:
+        tail = 0 if same else max(overhang, 0)  # how much longer than T * stride the result is
+        if extra is not None:
             tail = overhang + extra - (size // 2 * 2 if same else 0)
         extent = framing.spread(y.extent(dim), stride, tail - 2 * removed)
         y = framing.overlap_add(y, dim, tap, stride, max(overhang - tail, 0) // 2 + removed, extent)
         return ragged.named(y, extent.dim, tag)
 
     def _weights(self, ctx: Context, taps: Sequence[Dim], out: Dim, channels: Dim) -> Value:
-        if self.filter is not None:
-            return given_filter(ctx, self.filter, self.filter_perm, [*taps, out, channels])
-        if self.filter_perm is not None:
-            raise UserError("There is no filter to reorder. Give one, or remove this.", option="filter_perm")
+        if (given := given_filter(ctx, self.filter, self.filter_perm, [*taps, out, channels])) is not None:
+            return given
         # A filter along one axis is stored as an image of width 1.
         width = [ctx.dim("width", 1)] if len(taps) == 1 else []
         weights = ctx.parameter("W_native_transposed_conv", [*taps, *width, out, channels], self.forward_weights_init)

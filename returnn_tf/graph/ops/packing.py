@@ -88,6 +88,13 @@ def unpack(x: Value, dim: Dim) -> Value:
     return view(y, replace(x.data, time=None).spliced(dim, [part.dim for part in extent.parts]).including(y.dims))
 
 
+def unpack_rows(x: Value) -> Value:
+    """Back to one row for each sequence, if the rows are packed ones."""
+    while packed := [dim for dim, extent in x.extents.items() if dim.is_batch and isinstance(extent, Packed)]:
+        x = unpack(x, packed[0])
+    return x
+
+
 def _flatten(x: Value, dims: Sequence[Dim], out: Dim) -> Value:
     """With the padding."""
     size = functools.reduce(operator.mul, (bind(SizeOf(dim), x) for dim in dims))

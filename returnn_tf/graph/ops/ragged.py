@@ -107,10 +107,10 @@ def joined(parts: Sequence[tuple[Value, Dim]]) -> tuple[Value, Dim]:
         return concat(parts), functools.reduce(operator.add, dims)
     if len(dtypes := {x.dtype for x, _ in parts}) > 1:
         raise UserError(f"Inputs of the types {' and '.join(sorted(dtypes))} cannot be joined. Cast them to one.")
-    total = functools.reduce(operator.add, [dim for dim in dims if dim.dynamic]) + sum(dim.size or 0 for dim in dims)
-    extents = [x.extent(dim) for x, dim in parts]
-    ends = list(itertools.accumulate(extent.counts for extent in extents))
-    out = extents[0] if len(parts) == 1 else with_lengths(total, ends[-1])
+    dynamic, fixed = [x.extent(dim) for x, dim in parts if dim.dynamic], sum(dim.size or 0 for dim in dims)
+    total = functools.reduce(operator.add, [extent.dim for extent in dynamic]) + fixed
+    ends = list(itertools.accumulate(x.extent(dim).counts for x, dim in parts))
+    out = dynamic[0].derive(total, lambda n: n + fixed) if len(dynamic) == 1 else with_lengths(total, ends[-1])
     result = shift(*parts[0], out, 0)
     for i, (x, dim) in enumerate(parts[1:]):
         start = -ends[i] if any(dim.dynamic for dim in dims[: i + 1]) else -sum(map(int, dims[: i + 1]))

@@ -84,11 +84,12 @@ class Merge(Primitive):
     def infer(self, *operands: Data) -> Data:
         x = operands[0]
         first = min(self.dims, key=x.dims.index)
-        roles = {role: self.out for role in ("time", "feature") if getattr(x, role) in self.dims}
-        if self.out.dynamic:
-            roles.pop("feature", None)
+        if x.feature in self.dims and not self.out.dynamic:
+            x = x.with_feature(self.out)
+        elif x.time in self.dims:
+            x = replace(x, time=self.out)
         order = [self.out if dim == first else dim for dim in x.dims if dim == first or dim not in self.dims]
-        return replace(x, **roles).with_dims(order)  # type: ignore[arg-type]
+        return x.with_dims(order)
 
 
 @dataclass(frozen=True)
