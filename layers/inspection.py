@@ -86,7 +86,7 @@ class HdfDump(Layer):
             # A value of a loop's step arrives stacked.
             shape = (None,) * len(x.wire.node.loops) + shape
             classes = x.data.classes_or_feature
-            return Stream(classes and classes.size, x.data.sparse is not None, shape, x.dtype)
+            return Stream(classes.size if classes else None, x.data.sparse is not None, shape, x.dtype)
 
         extra = {key: stream_of(x) for key, x in values.items()}
         main, path = extra.pop(_MAIN), Path(self.filename).absolute()

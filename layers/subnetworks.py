@@ -61,4 +61,5 @@ def _input(ctx: Context, names: Sequence[str]) -> Lookup:
         try:
             return Built(reader.input, origins=tuple(o for source in reader.source_layers for o in source.origins))
         except UserError as error:
-            return ctx.scope.postpone(error, ctx.place)
+            ctx.scope.postpone(error, ctx.place)
+            return None

@@ -13,7 +13,7 @@ from returnn_tf.compat.layers import CODE_NAMES, LayerView, NetworkView, code_sc
 from returnn_tf.errors import UserError, blame, suggest, user_code
 from returnn_tf.graph import ops
 from returnn_tf.graph.primitives.opaque import Argument, Opaque
-from returnn_tf.graph.value import Value, bind
+from returnn_tf.graph.value import Value, bind, newest_beam
 from returnn_tf.network import arithmetic_code
 from returnn_tf.network.layer import Built
 from returnn_tf.options import from_options
@@ -37,7 +37,7 @@ def opaque(
         *views, global_step = (DataView.of(x.data, x.tensor, x.lengths) for x in given)
         return run(layer_view(ctx, views, template, global_step.placeholder), views)
 
-    beam = max((x.beam for x in arguments if x.beam), key=lambda beam: beam.depth, default=None)
+    beam = newest_beam(arguments)
     values = _blanked([beam.adopt(x) if beam else x for x in (*arguments, ctx.global_step)])
     extents = {dim: extent for x in values for dim, extent in x.extents.items()}
     if unknown := [dim for dim in out.dims if dim.dynamic and dim not in (*extents, BATCH)]:
@@ -65,7 +65,7 @@ def layer_view(
     """What config code knows as `self`."""
     network = NetworkView(ctx.config, ctx.mode.train, ctx.mode.search, ctx.mode.score, global_step)
     inputs = [LayerView(name, network, view) for name, view in zip(ctx.source_names, sources, strict=False)]
-    return LayerView(ctx.name, network, out and DataView.of(out), inputs)
+    return LayerView(ctx.name, network, DataView.of(out) if out else None, inputs)
 
 
 def evaluate(

@@ -118,7 +118,7 @@ def class_of(given: Any) -> type[Layer]:
 
 
 def define(given: Mapping[str, Any]) -> Definition:
-    cls = class_of(given)
+    cls: Any = class_of(given)
     own = config_types(cls)
     common = config_types(SharedOptions) | (config_types(InputOptions) if cls.inputs == "joined" else {})
     hints = {"class": str, "from": str | Sequence[str] | None} | common | own
@@ -145,7 +145,7 @@ def define(given: Mapping[str, Any]) -> Definition:
 
 def define_loss(name: str, options: Mapping[str, Any]) -> Loss:
     with blame(option="loss"):
-        cls = LOSSES.find(name)
+        cls: Any = LOSSES.find(name)
     wanted = {key: value for key, value in options.items() if not (key in cls.unsupported and _is_off(value))}
     with blame(option="loss_opts"):
         return cls(**check_options(wanted, config_types(cls), required_options(cls), cls.unsupported))

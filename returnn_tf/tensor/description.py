@@ -55,7 +55,8 @@ class Description:
             else bool(self.sparse_dim or (like and like.sparse and not self.dtype))
         )
         dtype = self.dtype or (like.dtype if like and not self.sparse else "int32" if sparse else "float32")
-        data = Data((), check_dtype(dtype), self._classes(key, like) if sparse else None, time=like and like.time)
+        classes = self._classes(key, like) if sparse else None
+        data = Data((), check_dtype(dtype), classes, time=like.time if like else None)
         data = data.with_dims(self._dims(key, like, sparse))
         if like and like.feature in data.dims and not sparse and self.shape is None:
             data = data.with_feature(like.feature)

@@ -9,6 +9,7 @@ import tensorflow as tf
 from harness import Net, assert_close, assert_independent_of_batch, compiled, linear
 
 from returnn_tf.config.loading import load_config
+from returnn_tf.datasets import MapDatasetBase
 from returnn_tf.errors import UserError
 from returnn_tf.graph.primitives.opaque import Opaque
 from returnn_tf.graph.program import Program
@@ -114,6 +115,17 @@ def test_imports(tmp_path, module):
         "facts = data.batch_shape, isinstance(time, Dim), time == SpatialDim('time'), get_global_config() is config\n",
     )
     assert config.typed_value("facts") == ((None, None, 6), True, False, True)
+
+
+def test_imports_for_datasets(tmp_path):
+    (tmp_path / "vocab.py").write_text("{'a': 1, 'b': 0}")
+    config = loaded(
+        tmp_path,
+        "from returnn.datasets.map import MapDatasetBase\n"
+        "from returnn.datasets.util.vocabulary import Vocabulary\n"
+        f"labels = Vocabulary(vocab_file={str(tmp_path / 'vocab.py')!r}, unknown_label=None).labels\n",
+    )
+    assert (config.typed_value("MapDatasetBase"), config.typed_value("labels")) == (MapDatasetBase, ["b", "a"])
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from returnn_tf.graph.ops.layout import broadcast, rename
 from returnn_tf.graph.primitives.closures import Cond, enclose
 from returnn_tf.graph.primitives.loops import StepInput
 from returnn_tf.graph.primitives.sources import Constant, Source
-from returnn_tf.graph.value import Extent, Value
+from returnn_tf.graph.value import Extent, Value, newest_beam
 from returnn_tf.tensor import Dim
 
 
@@ -29,7 +29,7 @@ class Fork:
 
     def choose(self, a: Value, b: Value) -> Value:
         """Axes that only one has are broadcast."""
-        beam = max((x.beam for x in (a, b) if x.beam), key=lambda beam: beam.depth, default=None)
+        beam = newest_beam([a, b])
         if beam is not None:
             a, b = beam.adopt(a), beam.adopt(b)
         a, b = broadcast(a, map(b.extent, b.dims)), broadcast(b, map(a.extent, a.dims))
