@@ -12,8 +12,10 @@ from returnn_tf.backend import Environment, lower
 from returnn_tf.backend.checks import explained_failures
 from returnn_tf.backend.model import Model
 from returnn_tf.backend.randomness import seeded_draws
+from returnn_tf.errors import UserError
 from returnn_tf.graph.primitives.sources import SEED, Counter, Kept, Parameter, Source, Stream
 from returnn_tf.graph.program import Program
+from returnn_tf.tensor import Dim
 
 Tensors = dict[Hashable, tf.Tensor]
 # Gets the results and the parameters as they were read, may change variables, and returns what the caller gets.
@@ -39,6 +41,7 @@ class Runner:
     ) -> None:
         inputs = {_key(node.op): node.op for node in program.nodes if isinstance(node.op, (Stream, Kept))}
         self._inputs = list(inputs.values())
+        self._twins = _twin_axes([op for op in self._inputs if isinstance(op, Stream) and op.axis is None])
         self._keys: list[Hashable] = []
         self.kept: dict[str, np.ndarray] = {}
 
@@ -74,6 +77,13 @@ class Runner:
                 return self.kept[op.name]
             return np.zeros([dim.size or 0 for dim in op.data.dims], op.data.dtype)
 
+        for dim, *twins in self._twins:
+            a, b = (lengths[key][axis] for key, axis in twins)
+            for row in np.flatnonzero(a != b):
+                raise UserError(
+                    f"The streams {twins[0][0]!r} and {twins[1][0]!r} share the axis {dim}, so they must have the same "
+                    f"length, but have {a[row]} and {b[row]} in the sequence {tags[row]!r}."
+                )
         tensors = [tf.constant(array(op), op.data.dtype) for op in self._inputs]
         with explained_failures(tags):
             try:
@@ -85,6 +95,13 @@ class Runner:
         results = {key: np.asarray(tensor) for key, tensor in zip(self._keys, outputs, strict=True)}
         self.kept = {key[1]: x for key, x in results.items() if isinstance(key, tuple) and key[0] == "kept"}
         return results
+
+
+def _twin_axes(streams: Sequence[Stream]) -> list[tuple[Dim, tuple[str, int], tuple[str, int]]]:
+    """The pairs of (stream, axis) that are one Dim. The graph takes the lengths of either."""
+    first: dict[Dim, tuple[str, int]] = {}
+    axes = [(dim, (op.key, axis)) for op in streams for axis, dim in enumerate(op.data.own_axes) if dim.dynamic]
+    return [(dim, first[dim], axis) for dim, axis in axes if first.setdefault(dim, axis) != axis]
 
 
 def _key(op: Source) -> Hashable:

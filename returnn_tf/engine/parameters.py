@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import re
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -50,12 +51,19 @@ def initial_value(info: ParameterInfo, seed: int) -> np.ndarray:
         return np.array(info.initializer(info.shape, rng), info.value.dtype)
 
 
+def _stored_name(name: str, stored: Stored) -> str | None:
+    """Older releases of RETURNN stored a layer "a-b" under that name, and not as "a__b"."""
+    if name in stored:
+        return name
+    return next((other for other in stored if re.sub(r"[^\w./]", "__", other) == name), None)
+
+
 def stored_value(info: ParameterInfo, stored: Stored, source: object, name: str | None = None) -> np.ndarray:
     name = name or info.name
-    if name not in stored:
+    if (found := _stored_name(name, stored)) is None:
         hint = f" It has {similar}." if (similar := closest(name, stored)) else ""
         raise UserError(f"The checkpoint {source} has no parameter {name}.{hint}", place=info.place)
-    value = stored[name]
+    value = stored[found]
     if value.shape != info.shape:
         message = f"The parameter {info.name} has the shape {info.shape}, but {value.shape} in {source}."
         raise UserError(message, place=info.place)
@@ -113,9 +121,9 @@ class Loader:
         drawn = []
         for name in needed.keys() - values.keys():
             restore = needed[name].restore
-            if restore == "never" or (restore == "if stored" and name not in (stored or ())):
+            if restore == "never" or (restore == "if stored" and not _stored_name(name, stored or {})):
                 values[name] = initial_value(needed[name], self._seed)
-            elif stored is None or (self._ignore_missing and name not in stored):
+            elif stored is None or (self._ignore_missing and not _stored_name(name, stored)):
                 drawn.append(name)
                 values[name] = initial_value(needed[name], self._seed)
             else:
@@ -132,7 +140,8 @@ class Loader:
         for preload, prefix, names in self._preloads:
             file, before = CheckpointFile(prefix), len(values)
             for name, in_file in names.items():
-                if name in needed and name not in values and (in_file in file or not preload.ignore_missing):
+                skipped = preload.ignore_missing and not _stored_name(in_file, file)
+                if name in needed and name not in values and not skipped:
                     values[name] = stored_value(needed[name], file, prefix, in_file)
             log.info(f"Preloaded {len(values) - before} parameters from {prefix}")
         return values
