@@ -18,7 +18,7 @@ from typing import Any
 DOCS = Path(__file__).resolve().parent
 sys.path.insert(0, str(DOCS.parent))
 
-from returnn_tf.layers.cells import CELLS
+from returnn_tf.layers.cells import CELLS, Cell
 from returnn_tf.network.definition import InputOptions, SharedOptions
 from returnn_tf.network.initializers import Init
 from returnn_tf.network.layer import LAYERS
@@ -63,8 +63,11 @@ def library(registry: Registry[Any]) -> dict[type, list[str]]:
     return dict(sorted(names.items(), key=lambda item: (item[0].__module__, item[1])))
 
 
-def description_and_example(cls: type) -> tuple[str, str]:
+def description_and_example(cls: type, name: str) -> tuple[str, str]:
+    """All units are used alike, and so need no example of their own."""
     description, _, example = inspect.cleandoc(vars(cls).get("__doc__") or "").partition("Example: ")
+    if issubclass(cls, Cell) and not example:
+        example = f'{{"class": "rec", "unit": "{name}", "from": "data", "n_out": 3}}'
     return description.strip(), textwrap.dedent(" " * len("Example: ") + example).strip()
 
 
@@ -128,7 +131,7 @@ def _families(registry: Registry[Any]) -> Iterator[str]:
 
 def _entries(classes: Mapping[type, list[str]], without: type | None = None) -> Iterator[str]:
     for cls, (name, *aliases) in classes.items():
-        description, example = description_and_example(cls)
+        description, example = description_and_example(cls, name)
         yield f"### {name}"
         yield description + (f"\nAlso called {_quoted(aliases)}." if aliases else "")
         yield from _options(cls, without)

@@ -94,6 +94,7 @@ class Ctc(Loss):
     output_in_log_space: bool = False
     """The layer gives logits or log probabilities. A softmax needs no telling."""
     target_collapse_repeated: bool = False
+    """Takes each run of equal labels in the target as one."""
     auto_clip_target_len: bool = False
     """Cuts each target to one less than its frames."""
     ctc_opts: Mapping[str, Any] | None = None

@@ -31,7 +31,8 @@ def beside(ctx: Context, output: Value, target: Value) -> Value:
     classes = target.data.classes_or_feature
     if classes and output.data.feature and classes.size not in (None, output.feature.size):
         raise UserError(f"The output {output.data} does not have the size of its target {target.data}. Remove n_out.")
-    return same_frames(target, output, f"The target and the output of the layer {ctx.path!r}")
+    name = "".join(f" {name!r}" for name in ctx.target_names[:1])
+    return same_frames(target, output, f"The target{name} and the output of the layer {ctx.path!r}")
 
 
 def dense_beside(ctx: Context, output: Value, target: Value) -> Value:

@@ -9,11 +9,9 @@ _LAYERS = {
     "image_summary": "No TensorBoard summaries are written. An hdf_dump layer can save the values.",
     ":i": 'Read the step as "from": ":i".',
     "batch_softmax": "It would mix the sequences of a batch.",
-    "flatten_batch flatten_time unflatten_batch split_batch_time": "Layers skip padding where that pays. Remove it.",
+    "flatten_time": "Use flatten_batch.",
     "swap_time_feature": "Use swap_axes.",
     "tile_features": "Use tile.",
-    "weighted_sum elemwise_prod": "Use a variable layer with dot or combine.",
-    "get_rec_accumulated": 'Read "REC_LAYER/NAME", and set is_output_layer on that layer.',
     "gauss_window_attention": "Use softmax_over_spatial with window_start and window_size.",
     "random_state_init": "Random draws follow from random_seed and the step, and have no state.",
     "tikhonov_regularization synthetic_gradient": "It needs a second backward pass.",
@@ -23,18 +21,13 @@ _LAYERS = {
     split_concatenated_multichannel""": _SIGNAL_PROCESSING,
     """apply_length_distribution classes_to_length_distribution classes_to_length_distribution_global
     classes_to_segments fill_unused framewise_statistics normalize_length_scores segment_alignment segment_input
-    unsegment_input
-    boolean_mask choice_get_beam_scores choice_get_src_beams concat_attention cond cum_concat dct decide_keep_beam
-    dot_attention edit_distance_table get_last_hidden_state gradient hdf_dump istft masked_computation mel_filterbank
-    optimal_completions positional_encoding print rand_int random rec_last_output rec_unstack
-    relative_positional_encoding remove repeat resize rnn_cell scaled_grad self_attention split_batch_beam stft
-    time_chunking time_unchunking transposed_conv twod_lstm unflatten_nd unmask variable_assign variable_read""": "",
+    unsegment_input decide_keep_beam edit_distance_table optimal_completions split_batch_beam""": "",
 }
 _LOSSES = {
     "sprint fast_bw": "It needs a RASR process. For the CTC topology, use the loss ctc, or via_layer with fast_bw.",
     "generic_ce": "Use ce, which also takes outputs that do not sum to 1.",
     "sse_sigmoid": "Use mse on a layer with a sigmoid.",
-    "deep_clustering triplet_loss expected_loss search_score": "Compute it in an eval layer with the loss as_is.",
+    "deep_clustering triplet_loss": "Compute it in an eval layer with the loss as_is.",
 }
 
 for names, advice in _LAYERS.items():

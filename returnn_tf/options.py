@@ -40,7 +40,7 @@ def describe_type(hint: Any) -> str:
     origin, args = typing.get_origin(hint), typing.get_args(hint)
     if origin is Literal:
         return ", ".join(map(repr, args))
-    if origin in (list, Sequence):
+    if origin in (list, Sequence, Collection):
         return f"a list of {describe_type(args[0])}"
     name = getattr(origin or hint, "__name__", str(hint))
     return {"NoneType": "None", "Callable": "a function", "Mapping": "dict"}.get(name, name)

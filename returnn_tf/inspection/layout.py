@@ -53,7 +53,7 @@ def lay_out(widths: Mapping[str, float], groups: Mapping[str, Group], edges: Seq
 
 def _rows(nodes: Sequence[str], groups: Mapping[str, Group], edges: Sequence[Edge], depth: int) -> dict[str, int]:
     """Each inner group counts as one item. An item lies below all that it reads, and one that reads none comes late."""
-    item_of = {node: groups[node][: depth + 1] if len(groups[node]) > depth else node for node in nodes}
+    item_of: dict[str, Hashable] = {n: groups[n][: depth + 1] if len(groups[n]) > depth else n for n in nodes}
     contents: dict[Hashable, list[str]] = defaultdict(list)
     for node in nodes:
         contents[item_of[node]].append(node)

@@ -41,7 +41,7 @@ class Registry(Generic[T]):
             if not cls.__module__.startswith(LIBRARY):
                 _load_library()
             # Each generated method costs time at every start.
-            made = dataclass(frozen=True, kw_only=True, eq=False, repr=False)(cls)
+            made: type = dataclass(frozen=True, kw_only=True, eq=False, repr=False)(cls)
             self._classes.update(dict.fromkeys(names, made))
             return cls
 

@@ -37,9 +37,9 @@ def full_sum(log_probs, labels, **options):
 
 
 def posteriors(log_probs, labels):
-    shares = np.zeros_like(log_probs)
+    shares, loss = np.zeros_like(log_probs), full_sum(log_probs, labels)
     for score, path in ctc_paths(log_probs, labels):
-        shares[np.arange(len(path)), list(path)] += math.exp(score + full_sum(log_probs, labels))
+        shares[np.arange(len(path)), list(path)] += math.exp(score + loss)
     return shares
 
 

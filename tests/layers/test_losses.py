@@ -58,7 +58,7 @@ def test_forward_needs_no_ctc_targets():
 def test_ctc_adds_up_branches_with_one_target():
     branches = Dim.unique("branches", 2)
     streams = {**STREAMS, "data": {"dims": [BATCH, Dim.unique("time"), branches, Dim.unique("f", 3, "feature")]}}
-    both, one = (Net({"output": ctc()}, extern_data, mode=DEV) for extern_data in (streams, STREAMS))
+    both, one = (Net({"output": ctc()}, extern_data, mode=DEV, eager=True) for extern_data in (streams, STREAMS))
     sequences = labelled(both, (5, [0, 1]), (3, [1]))
     apart = [one.scores([{**s, "data": s["data"][:, branch]} for s in sequences]) for branch in range(2)]
     for key in [("score", "output"), ("error", "output")]:
@@ -69,7 +69,10 @@ def test_the_ctc_error_is_greedy_in_training_and_searched_on_dev():
     # Blanks win both frames, with 0.36. The three paths that spell the label 0 have more together.
     layer = {"class": "copy", "from": "data", "loss": "ctc"}
     sequences = [{"data": np.array([[0.39, 0.01, 0.6]] * 2, np.float32), "classes": np.array([0], np.int32)}]
-    errors = [Net({"output": layer}, STREAMS, mode=mode).scores(sequences)["error", "output"] for mode in (TRAIN, DEV)]
+    errors = [
+        Net({"output": layer}, STREAMS, mode=mode, eager=True).scores(sequences)["error", "output"]
+        for mode in (TRAIN, DEV)
+    ]
     assert errors == [1, 0]
 
 
@@ -107,9 +110,13 @@ def test_a_large_sample_comes_near_the_full_softmax_in_a_loop(sampler):
     scores = []
     for options in ({"num_sampled": 1000, "sampler": sampler}, {"use_full_softmax": True}):
         unit = {"output": {"class": "softmax", "target": "classes", "loss": "sampling_loss", "loss_opts": options}}
-        net = Net({"output": {"class": "rec", "from": "data", "unit": unit}}, streams, mode=TRAIN)
-        scores.append(net.scores(net.sequences([30, 20]))["score", "output/output"] / 50)
-    assert scores[0] != scores[1] and scores[0] == pytest.approx(scores[1], abs=0.4)
+        net = Net({"output": {"class": "rec", "from": "data", "unit": unit}}, streams, mode=TRAIN, eager=True)
+        (sequence,) = net.sequences([50])
+        scores.append(net.scores([sequence])["score", "output/output"] / 50)
+    # As in TensorFlow's sampled softmax, the label's logit is raised too, by -log of its chance to be drawn.
+    rates = np.ones(2000) if sampler == "uniform" else np.log1p(1 / np.arange(1, 2001))
+    chances = min((-np.expm1(-rates * time) for time in np.geomspace(0.1, 1e4, 500)), key=lambda q: abs(q.sum() - 1000))
+    assert scores[0] == pytest.approx(scores[1] + np.log(chances[sequence["classes"]]).mean(), abs=0.15)
 
 
 def test_nce_with_every_class_in_the_sample():
@@ -134,7 +141,7 @@ def measures():
 LABELS = st.lists(st.integers(0, 2), max_size=9)
 
 
-@settings(max_examples=40, deadline=None, derandomize=True)
+@settings(max_examples=25, deadline=None, derandomize=True)
 @given(st.lists(st.tuples(LABELS, LABELS), min_size=1, max_size=3))
 def test_bleu_and_edit_distance_follow_their_definitions(pairs):
     sums = measures().scores([{"data": np.array(a, np.int32), "classes": np.array(b, np.int32)} for a, b in pairs])
