@@ -178,8 +178,8 @@ class Pool(Layer):
     """By default the pool size."""
     dilation_rate: Ints = 1
     mask_value: float | None = None
-    """What a window sees past the ends of a sequence. By default -inf for "max". A "same" mean leaves such frames
-    out, and one with an int as padding sees zeros."""
+    """What a window sees past the ends of a sequence. By default -inf for "max" (a window without any frame gives the
+    lowest float). A "same" mean leaves such frames out, and one with an int as padding sees zeros."""
     in_spatial_dims: Sequence[Axis] | None = None
     out_spatial_dims: Sequence[Dim] | None = None
     use_time_mask: bool = False

@@ -8,7 +8,7 @@ from returnn_tf.backend.lowerings.arithmetic import at_least_one
 from returnn_tf.backend.tensor import Named, joint_order, reshape
 from returnn_tf.backend.walk import Environment, lowering
 from returnn_tf.graph.primitives.layout import Broadcast, Concat, Gather, Merge, Rename, Slice, Split, View
-from returnn_tf.tensor import Dim
+from returnn_tf.tensor import BATCH, Dim
 
 _PART = Dim.keyed("part of a concatenation", "part")
 
@@ -62,12 +62,16 @@ def concat(parts: list[Named], dim: Dim) -> Named:
 
 @lowering(Gather)
 def _gather(op: Gather, _: Environment, x: Named, index: Named) -> Named:
-    x = Named(at_least_one(x, op.dim), x.dims)
     shared = tuple(dim for dim in x.others(op.dim) if dim in index.dims)
+    # TensorFlow's gradient cannot work out its own shape if one of the other axes is empty.
+    sizes = {dim: x.size(dim) for dim in x.others(op.dim, BATCH, *shared) if dim.dynamic}
+    for dim in (op.dim, *sizes):
+        x = Named(at_least_one(x, dim), x.dims)
     order, new = (*shared, *x.others(*shared)), index.others(*shared)
     at = order.index(op.dim)
     gathered = tf.gather(x.laid_out(order), index.laid_out((*shared, *new)), axis=at, batch_dims=len(shared))
-    return Named(gathered, (*order[:at], *new, *order[at + 1 :]))
+    dims = (*order[:at], *new, *order[at + 1 :])
+    return Named(gathered[tuple(slice(sizes.get(dim)) for dim in dims)] if sizes else gathered, dims)
 
 
 @lowering(Merge)
