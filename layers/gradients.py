@@ -55,6 +55,7 @@ class Gradient(Layer):
     x: Value
 
     inputs = "none"
+    unsupported = ("dropout", "dropout_axis", "dropout_noise_shape", "dropout_on_forward", "mask")
 
     def build(self, ctx: Context) -> Value:
         return gradient(self.y, self.x)

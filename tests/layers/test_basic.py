@@ -109,7 +109,7 @@ def test_dot_pairs_the_axes_in_the_given_order():
     ],
 )
 def test_distributions(options, mean, deviation, limits):
-    net = Net(network_of("random", shape=[40000], **options))
+    net = Net(network_of("random", shape=[40000], **options), eager=True)
     (x,) = net.forward(net.sequences([1]))
     assert (x.mean(), x.std(), x.min(), x.max()) == pytest.approx((mean, deviation, *limits), abs=0.03)
 
@@ -148,7 +148,7 @@ def test_changed_gradients(layer, gradient):
         "output": {"class": "gradient", "y": "y", "x": "x"},
     }
     values = {"changed/W": np.eye(3)} if "n_out" in layer else {}
-    net = Net(network, {"data": {"shape": (3,)}, "x": {"shape": (3,)}}, values=values)
+    net = Net(network, {"data": {"shape": (3,)}, "x": {"shape": (3,)}}, values=values, eager=True)
     sequences = [{"data": np.float32(g), "x": np.zeros(3, "float32")} for g in ([1, -5, 2], [1, 0, 0])]
     assert_close(np.array(net.forward(sequences)), gradient)
 
@@ -195,7 +195,7 @@ def test_the_losses_of_alignments_go_through_eval():
                 "loss_opts": {"align_layer": [*alignments, "bw"][0]},
             },
         }
-        net = Net(network, mode=Mode(score=True), native=False)
+        net = Net(network, mode=Mode(score=True), native=False, eager=True)
         return net.scores(net.sequences([6], classes=[2]))["score", "output"]
 
     mixed = {

@@ -10,7 +10,7 @@ ONES = [{"data": np.ones((30, 40), "float32")}] * 20
 
 def dropping(mode=Mode(train=True), **options):  # noqa: B008
     network = {"output": {"class": "dropout", "from": "data", "dropout": 0.25, **options}}
-    return Net(network, {"data": {"dim": 40}}, mode=mode)
+    return Net(network, {"data": {"dim": 40}}, mode=mode, eager=True)
 
 
 @pytest.mark.parametrize(

@@ -131,7 +131,7 @@ def test_a_registered_layer_is_a_stream():
 )
 def test_noise_on_parameters(options, settings, deviation):
     network = {"output": {"class": "variable", "shape": (9000,), **options}}
-    net = Net(network, values={"output/output": np.ones(9000)}, **{"mode": TRAIN, **settings})
+    net = Net(network, values={"output/output": np.ones(9000)}, eager=True, **{"mode": TRAIN, **settings})
     (seen,) = net.forward(net.sequences([1]))
     assert (seen.mean(), seen.std()) == pytest.approx((1, deviation), abs=0.02)
 
@@ -186,3 +186,16 @@ def test_init_by_layer():
     assert (value.mean(), value.std(), *value.shape) == pytest.approx((2, 0.1, 2, 9000), abs=0.01)
     with pytest.raises(UserError, match="not from data or parameters"):
         compiled({**network, "draw": {"class": "variable", "shape": (9000,)}})
+
+
+@pytest.mark.parametrize(
+    ("options", "saved", "restore"),
+    [
+        ({}, True, "always"),
+        ({"saveable": False}, False, "never"),
+        ({"non_critical_for_restore": True}, True, "if stored"),
+    ],
+)
+def test_how_a_variable_is_stored(options, saved, restore):
+    info = compiled({"output": {"class": "variable", "shape": (), **options}}).parameters["output/output"]
+    assert (info.saved, info.restore) == (saved, restore)
