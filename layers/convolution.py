@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Literal, TypeVar
+from typing import Literal
 
 from returnn_tf.errors import UserError, blame
 from returnn_tf.graph import ops
@@ -16,14 +16,13 @@ from .activations import activate
 from .axes import Permutation, at_least, permuted
 from .normalization import floats
 
-T = TypeVar("T")
 Ints = int | Sequence[int]
 Padding = Literal["same", "valid", "SAME", "VALID"] | Ints
 
 
-def per_axis(value: T | Sequence[T], rank: int, option: str) -> list[T]:
+def per_axis(value: object, rank: int, option: str) -> list:
     if not isinstance(value, (list, tuple)):
-        return [value] * rank  # type: ignore[list-item]
+        return [value] * rank
     if len(value) != rank:
         raise UserError(
             f"This needs one entry for each of the window's {rank} axes, but has {len(value)}.", option=option
@@ -51,7 +50,7 @@ def windows(
     rank = len(dims)
     if rank > 3:
         raise UserError(f"A window has at most 3 axes, not {rank}.")
-    paddings: list = per_axis(padding.lower() if isinstance(padding, str) else padding, rank, "padding")
+    paddings = per_axis(padding.lower() if isinstance(padding, str) else padding, rank, "padding")
     options = map(int, sizes), per_axis(strides, rank, "strides"), per_axis(dilations, rank, "dilation_rate"), paddings
     return list(map(ops.Window, dims, *options))
 

@@ -89,7 +89,7 @@ class BooleanMask(Layer):
     }
     """
 
-    mask: Value  # type: ignore[assignment]
+    mask: Value
     dims: Axes
     """The axes to choose from. With the batch among them, the entries of all sequences form one axis."""
 
