@@ -79,7 +79,7 @@ class Runner:
 
         for dim, *twins in self._twins:
             a, b = (lengths[key][axis] for key, axis in twins)
-            for row in np.flatnonzero(a != b):
+            for row in np.flatnonzero(a != b).tolist():
                 raise UserError(
                     f"The streams {twins[0][0]!r} and {twins[1][0]!r} share the axis {dim}, so they must have the same "
                     f"length, but have {a[row]} and {b[row]} in the sequence {tags[row]!r}."

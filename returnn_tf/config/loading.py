@@ -40,7 +40,7 @@ def _load(path: Path, config: Config, included_by: tuple[Path, ...] = ()) -> Non
     config.files.append(path)
     if start.startswith(b"#!") or path.suffix == ".py":
         _execute(source, path, config)
-    elif start.startswith(b"{"):
+    elif start.startswith((b"{", b"//", b"/*")):
         config.typed_dict.update(_parse_json(_decoded(source, path), path))
     else:
         _read_lines(_decoded(source, path), config, (*included_by, path))
@@ -68,12 +68,15 @@ def _decoded(source: bytes, path: Path) -> str:
 def _parse_json(text: str, path: Path) -> dict[str, Any]:
     bare = _STRING_OR_COMMENT.sub(lambda match: match[1] or "\n" * match[0].count("\n"), text)
     try:
-        return dict(json.loads(bare))
+        settings = json.loads(bare)
     except json.JSONDecodeError as error:
         line = text.split("\n")[error.lineno - 1].strip()
         raise UserError(f"{path}:{error.lineno}: this is not valid JSON: {error.msg}.\n    {line:.160}") from None
     except RecursionError:
         raise UserError(f"{path}: the JSON is nested too deeply.") from None
+    if not isinstance(settings, dict):
+        raise UserError(f"{path}: a JSON config is one object, in braces.")
+    return settings
 
 
 def _read_lines(text: str, config: Config, paths: tuple[Path, ...]) -> None:

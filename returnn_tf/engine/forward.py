@@ -35,7 +35,8 @@ def forward(config: Config) -> None:
     machine = trained.load(network, job.program)
     dim, vocabulary = output.data.classes_or_feature, output.vocabulary(dataset)
     shape = tuple(axis.size for axis in output.data.own_axes)
-    with HdfWriter(file, dim=dim and dim.size, labels=vocabulary and vocabulary.labels, shape=shape) as writer:
+    labels = vocabulary.labels if vocabulary else None
+    with HdfWriter(file, dim=dim.size if dim else None, labels=labels, shape=shape) as writer:
         for batch, results in job.run(machine, "forward"):
             for row, tag in enumerate(batch.tags):
                 writer.add(tag, output.sequence(results, row))

@@ -27,9 +27,8 @@ def declared_streams(network: Network, program: Program) -> dict[str, Stream]:
     for key in program.streams:
         data = network.extern_data.streams[key].data
         dim = data.classes_or_feature
-        streams[key] = Stream(
-            dim and dim.size, data.sparse is not None, tuple(d.size for d in data.own_axes), data.dtype
-        )
+        shape = tuple(axis.size for axis in data.own_axes)
+        streams[key] = Stream(dim.size if dim else None, data.sparse is not None, shape, data.dtype)
     return streams
 
 

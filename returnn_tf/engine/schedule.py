@@ -91,6 +91,9 @@ class Schedule:
         self.control = Control(config)
         given = config.get("learning_rates", Mapping[int, float] | Sequence[float], {})
         rates = given if isinstance(given, Mapping) else dict(enumerate(given, 1))
+        for key, values in (("learning_rate", [self.control.default]), ("learning_rates", rates.values())):
+            if faulty := [rate for rate in values if not 0 <= rate < math.inf]:
+                raise UserError(f"A rate is a number from 0 up, unlike {faulty[0]}.", place=Place.setting(key))
         self.history = {epoch: EpochData(float(rate)) for epoch, rate in rates.items()}
         self._file = config.get("learning_rate_file", str | Path)
         if self._file and Path(self._file).exists():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import math
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -34,7 +35,7 @@ def format_history(history: History) -> str:
 def parse_history(text: str, name: object) -> History:
     """The text is Python, but it is parsed, not executed."""
     try:
-        tree = ast.parse(text.lstrip(" \t") if text.strip() else "{}", mode="eval").body
+        tree = ast.parse(f"({text}\n)" if text.strip() else "{}", mode="eval").body
         if not isinstance(tree, ast.Dict):
             raise _fault(tree, "this is not a dict of epochs")
         return dict(map(_entry, tree.keys, tree.values))
@@ -51,8 +52,8 @@ def _entry(key: ast.expr | None, call: ast.expr) -> tuple[int, EpochData]:
         raise _fault(call, "an entry must look like 1: EpochData(learningRate=0.1, error={})")
     given = {keyword.arg: _literal(keyword.value) for keyword in call.keywords}
     rate, error = given.get("learningRate", given.get("learning_rate")), given.get("error") or {}
-    if not isinstance(rate, (int, float)):
-        raise _fault(call, "learningRate must be a number")
+    if not (isinstance(rate, (int, float)) and 0 <= rate < math.inf):
+        raise _fault(call, "learningRate must be a number from 0 up")
     data = EpochData(float(rate), error)
     named = isinstance(error, dict) and all(isinstance(name, str) for name in error)
     if not (named and all(isinstance(score, (int, float)) for score in data.scores.values())):

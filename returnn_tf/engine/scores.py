@@ -41,7 +41,7 @@ class Totals:
 
     def named(self, prefix: str = "") -> dict[str, float]:
         """The layer is in a key only if there are several of its kind."""
-        named = {}
+        named: dict[str, float] = {}
         for kind in _KINDS:
             means = self.by_layer(kind)
             named |= {prefix + kind + f"_{layer}" * (len(means) > 1): mean for layer, mean in means.items()}

@@ -28,6 +28,7 @@ from returnn_tf.files import DamagedFile
 from returnn_tf.graph.primitives.sources import GLOBAL_STEP
 from returnn_tf.log import log
 from returnn_tf.network import Mode, compile_network
+from returnn_tf.startup import start_tensorflow
 
 _SECONDS_BETWEEN_SNAPSHOTS = 1800
 
@@ -38,10 +39,10 @@ def initialize_model(config: Config) -> None:
     if (model := checkpoints.model_name(config)) is None:
         raise UserError("Set `model` to the name under which to save the checkpoint.")
     loader = Loader(config, parameters, init_for_train=False)
-    values = loader.values(open_checkpoint(config, None))
+    start_tensorflow(config)
     from returnn_tf.backend.model import write_checkpoint
 
-    write_checkpoint(Path(model), in_checkpoint(values, parameters))
+    write_checkpoint(Path(model), in_checkpoint(loader.values(None), parameters))
     log.info(f"Wrote {model}")
 
 
@@ -127,7 +128,7 @@ class Training:
     def _from_snapshot(self, state: State, file: Path) -> State:
         trainer = self._enter(state.epoch)
         loader = Loader(self._config, trainer.parameters, init_for_train=None)
-        open_checkpoint(self._config, None)
+        start_tensorflow(self._config)
         values = loader.values(state.parameters, file)
         trainer.start(values, state)
         return state
