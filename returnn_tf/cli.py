@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -74,13 +75,21 @@ def _run(arguments: Sequence[str]) -> None:
     if first not in _COMMANDS and not Path(first).exists() and (meant := closest(first, _COMMANDS)):
         raise UserError(f"There is no config {first}. Did you mean the command {meant!r}?")
     if first in _COMMANDS:
-        from returnn_tf import inspection
-
-        getattr(inspection, first)(*_parse(arguments[1:]))
+        _inspect(first, arguments[1:])
     else:
         from returnn_tf.engine import run_task
 
         run_task(open_config(arguments))
+
+
+def _inspect(command: str, arguments: Sequence[str]) -> None:
+    gc.disable()  # nearly all objects live to the end, and looking for garbage would take a tenth of the time
+    try:
+        from returnn_tf import inspection
+
+        getattr(inspection, command)(*_parse(arguments))
+    finally:
+        gc.enable()
 
 
 def _parse(arguments: Sequence[str]) -> tuple[list[str], dict[str, str]]:

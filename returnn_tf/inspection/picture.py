@@ -28,10 +28,13 @@ class _Picture:
     def __init__(self, layers: Mapping[str, LayerSummary]) -> None:
         self.layers = layers
         self.widths = {path: _width(layer) for path, layer in layers.items()}
+        # What a unit reads needs no second edge to its rec layer.
+        drawn = {(origin.path, loop) for layer in layers.values() for origin in layer.reads for loop in layer.loops}
         self.edges = {
             (source, path): previous
             for path, layer in layers.items()
             for source, previous in sorted(layer.reads, reverse=True)  # of two such edges, the plain one stays
+            if (source, path) not in drawn or path in layers[source].loops
         }
         self.layout = lay_out(self.widths, {path: layer.loops for path, layer in layers.items()}, list(self.edges))
         self.boxes: dict[str, list[str]] = defaultdict(list)
