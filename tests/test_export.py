@@ -5,7 +5,7 @@ import pytest
 import tensorflow as tf
 from harness import EXTERN_DATA, Net, assert_close, linear
 
-from returnn_tf.backend.model import Model
+from returnn_tf.backend.model import write_checkpoint
 from returnn_tf.config import Config
 from returnn_tf.errors import UserError
 from returnn_tf.export.compile_graph import compile_graph
@@ -17,7 +17,7 @@ LSTM = {"class": "rec", "unit": "nativelstm2", "from": "data", "n_out": 3}
 class Decoder:
     def __init__(self, network, folder, search=False):
         self.net = Net(network, mode=Mode(search=search), eager=True)
-        Model({**self.net.values, "global_step": np.int64(0)}).save(folder / "net.001")
+        write_checkpoint(folder / "net.001", {**self.net.values, "global_step": np.int64(0)})
         config = Config({"network": network, "extern_data": EXTERN_DATA})
         compile_graph(
             config, folder / "g.meta", search=search, params_list=folder / "params", state_list=folder / "states"

@@ -14,6 +14,7 @@ from returnn_tf.graph import ops
 from returnn_tf.graph.primitives.sources import Parameter
 from returnn_tf.graph.value import Value, constant
 from returnn_tf.network import parameters, references
+from returnn_tf.network.behavior import Change
 from returnn_tf.network.context import Context
 from returnn_tf.network.definition import define
 from returnn_tf.network.layer import Built, Layer, Origin
@@ -62,6 +63,8 @@ def target_of(ctx: Context, name: str, *, whole: bool) -> Task[Built | None]:
 def _read_dependencies(ctx: Context, unread: Collection[str]) -> Task[tuple[dict[str, Built], bool]]:
     """Fills in the context. Returns the layers that have a type by their names, and whether all have one."""
     sources = () if "from" in unread or ctx.definition.layer.inputs == "none" else ctx.source_names
+    if sources and ctx.definition.sources is None:
+        ctx.refuse_since(Change.FROM_IS_REQUIRED, 'a layer needs "from". It used to mean "data".')
     lenders = list(parameters.lenders_to_build(ctx))
     wanted = [("from", name) for name in sources] + [("reuse_params", name) for name in lenders]
     wanted += references.names_in(ctx.definition.layer, unread) + references.names_in(ctx.shared)

@@ -69,7 +69,6 @@ class Context:
     def source_names(self) -> tuple[str, ...]:
         if self.definition.sources is not None or self.definition.layer.inputs == "none":
             return self.definition.sources or ()
-        self.refuse_since(Change.FROM_IS_REQUIRED, 'a layer needs "from". It used to mean "data".')
         return ("data",)
 
     @property

@@ -22,6 +22,7 @@ from returnn_tf.network.tasks import Task
 
 # Each trace passes a type along at least one "prev:", so real units need few. Then the state must be growing.
 SPARE_TRACES = 8
+_AT_END = None  # in the key of a carry, where a layer's own state has its role
 
 
 @dataclass
@@ -131,9 +132,9 @@ class Unit:
         parts = dict(_with_parts({path.removeprefix(scope.path): built for path, built in record.layers.items()}))
         kept = ["output", *(name for name in scope.roots() if self.layers[name].get("need_last"))]
         for name in kept:
-            step.keep_last((scope.path + name, "last"), parts[name].value)
+            step.keep_last((scope.path + name, _AT_END), parts[name].value)
         for name, value in record.kept.items():
-            step.keep_last((name, "kept"), value)
+            step.keep_last((name, _AT_END), value)
 
         visible = [built.value for built in parts.values()]
         for use in record.losses:
@@ -151,14 +152,14 @@ class Unit:
         for info in record.parameters.values():
             outer.declare(info)
         outer.taps += [Tap({name: whole(x) for name, x in tap.values.items()}, tap.open) for tap in record.taps]
-        outer.kept.update({name: loop.last((name, "kept")) for name in record.kept})
+        outer.kept.update({name: loop.last((name, _AT_END)) for name in record.kept})
         outer.traced.update(record.traced)
         self.ctx.origins.append(Origin(scope.path_of("output")))
         outer.assignments.update(record.assignments)
         for name, built in parts.items():
             self.ctx.parts[name] = functools.partial(_stacked, loop, built)
         for name in kept:
-            self.ctx.last_state[name] = functools.partial(loop.last, (scope.path + name, "last"))
+            self.ctx.last_state[name] = functools.partial(loop.last, (scope.path + name, _AT_END))
         return loop.stack(parts["output"].value)
 
     def _grows(self, trace: Trace, changed: list[Hashable]) -> UserError:

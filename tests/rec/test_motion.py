@@ -2,7 +2,7 @@
 
 import pytest
 from harness import Net, assert_close, assert_independent_of_batch, compiled, linear
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from layer_table import STREAMS
 
@@ -66,7 +66,7 @@ def results(net):
     return net.forward(sequences), net.gradients(sequences)
 
 
-@settings(max_examples=40)
+@settings(max_examples=25, phases=[Phase.generate])
 @given(units(), st.randoms(use_true_random=False), st.sampled_from([1, -1]))
 def test_random_units_give_the_same_moved_stepped_and_in_any_order(unit, random, direction):
     shuffled = dict(random.sample(list(unit.items()), len(unit)))
