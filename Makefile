@@ -29,7 +29,7 @@ $(VENV)/installed: setup.cfg
 	$(VENV)/bin/python -m pip install --quiet --editable ".[demo,test,lint]"
 	@touch $@
 
-$(G2P)/work/data/target.vocab.pkl: $(G2P)/prepare.py | $(SETUP)
+$(G2P)/work/data/target.vocab.pkl: $(G2P)/prepare_cmudict.py | $(SETUP)
 	$(PYTHON) $<
 
 # The model belongs to one version of the config. That of the version before is kept as model.old.
