@@ -44,6 +44,11 @@ class Evaluator:
             results = score_results(self.network.scores)
             self.jobs[name] = job = job.on(dataset, batching) if job else Job(self.network, results, dataset, batching)
 
+    @property
+    def changes_model(self) -> bool:
+        """Old batch norm goes on learning its statistics outside training."""
+        return bool(self.jobs and self.network.assignments)
+
     def run(self, machine: Machine, epoch: int) -> dict[str, Totals]:
         results = {}
         for name, job in self.jobs.items():

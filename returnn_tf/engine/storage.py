@@ -19,19 +19,19 @@ _CHECKPOINTS_WITH_STATE = 2
 class Storage:
     def __init__(self, model: str) -> None:
         self.model, self.snapshot_file = model, state_file_of(model)
-        self._last_checkpoint = 0
+        self.last_checkpoint = 0
 
     def snapshot_after(self, checkpoint: Checkpoint | None) -> State | None:
         """Training goes on from this checkpoint, or from none. A snapshot counts only if it followed the same one."""
-        self._last_checkpoint = checkpoint.epoch if checkpoint else 0
+        self.last_checkpoint = checkpoint.epoch if checkpoint else 0
         state = _read_if_sound(self.snapshot_file)
-        return state if state and state.follows == self._last_checkpoint else None
+        return state if state and state.follows == self.last_checkpoint else None
 
     def state_beside(self, checkpoint: Checkpoint) -> State | None:
         return _read_if_sound(state_file_of(checkpoint.prefix))
 
     def save_snapshot(self, state: State) -> None:
-        write_state(self.snapshot_file, replace(state, follows=self._last_checkpoint))
+        write_state(self.snapshot_file, replace(state, follows=self.last_checkpoint))
 
     def save_checkpoint(self, state: State, parameters: Parameters, *, pretraining: bool) -> None:
         """The checkpoint's .index file makes both count, and so comes last."""
@@ -41,7 +41,7 @@ class Storage:
         beside = replace(state, follows=state.epoch, parameters=not_restored(state.parameters, parameters))
         write_state(state_file_of(prefix), beside)
         write_checkpoint(prefix, in_checkpoint(state.parameters, parameters))
-        self._last_checkpoint = state.epoch
+        self.last_checkpoint = state.epoch
         saved = [older for older in checkpoints.saved_checkpoints(self.model) if older.epoch <= state.epoch]
         remove(self.snapshot_file, *(state_file_of(older.prefix) for older in saved[:-_CHECKPOINTS_WITH_STATE]))
 

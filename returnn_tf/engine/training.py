@@ -172,13 +172,14 @@ class Training:
                     return
             log.info(f"epoch {epoch}: {trainer.totals} (learning rate {rate:g}, {time.monotonic() - began:.0f} s)")
             self._schedule.history[epoch].error.update(trainer.totals.named("train_"))
-            self._save(epoch, finished=True)
+            is_last, waits = epoch == self._last_epoch, trainer.evaluator.changes_model
+            self._save(epoch, finished=True, as_checkpoint=not waits if is_last else epoch % self._save_interval == 0)
 
-    def _save(self, epoch: int, *, finished: bool) -> None:
+    def _save(self, epoch: int, *, finished: bool, as_checkpoint: bool = False) -> None:
         if self._storage is None:
             return
         state = replace(self._trainer.state(epoch, finished=finished), history=self._schedule.history)
-        if finished and (epoch % self._save_interval == 0 or epoch == self._last_epoch):
+        if as_checkpoint:
             pretraining = epoch <= self._stages.pretraining_epochs
             self._storage.save_checkpoint(state, self._trainer.parameters, pretraining=pretraining)
         else:
@@ -193,10 +194,13 @@ class Training:
         scored = all(
             any(key.startswith(f"{name}_") for key in schedule.history[epoch].error) for name in evaluator.jobs
         )
-        # Old batch norm goes on learning in these passes, after the checkpoint.
-        if not (again and scored) or (evaluator.network.assignments and epoch < self._last_epoch):
+        # As in RETURNN, only the last checkpoint has what these passes do to the model.
+        unsaved = epoch == self._last_epoch and self._storage is not None and self._storage.last_checkpoint != epoch
+        if not (again and scored) or (evaluator.changes_model and (unsaved or epoch < self._last_epoch)):
             results = evaluator.run(self._trainer.machine, epoch).items()
             schedule.record(epoch, {key: x for name, totals in results for key, x in totals.named(f"{name}_").items()})
+        if unsaved:
+            self._save(epoch, finished=True, as_checkpoint=True)
         schedule.check_measure(epoch)
         self._reports.write(schedule.history, epoch)
         if self._cleanup and self._storage:

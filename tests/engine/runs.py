@@ -58,7 +58,7 @@ def history(file="scores"):
 
 
 def saved(folder="model"):
-    return sorted(file.stem for file in Path(folder).glob("*.index"))
+    return sorted(file.stem for file in Path(folder).glob("[!.]*.index"))
 
 
 def run_in_child(*, before_writing=None, in_batch=None, number=signal.SIGKILL):
