@@ -14,6 +14,7 @@ demo: $(G2P)/work/data/target.vocab.pkl $(G2P)/work/model/config | $(SETUP)
 	$(PYTHON) tools/compile_tf_graph.py $(G2P)/g2p.config --search 1 --output_file $(G2P)/work/graph.meta
 
 test: | $(SETUP)
+	$(PYTHON) -m compileall -q returnn_tf layers
 	$(PYTHON) -m pytest -q -n auto
 
 lint: | $(SETUP)
@@ -22,7 +23,8 @@ lint: | $(SETUP)
 	$(PYTHON) -m mypy
 
 conformance: | $(SETUP)
-	$(PYTHON) tests/conformance/run.py
+	$(PYTHON) -m compileall -q returnn_tf layers
+	$(PYTHON) tests/conformance/run.py --preload returnn_tf.cli returnn_tf.engine returnn_tf.backend.updates
 
 $(VENV)/installed: setup.cfg
 	python3 -m venv $(VENV)

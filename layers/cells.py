@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Literal, TypeVar
@@ -80,7 +81,7 @@ class Cell:
         def step(frame: Value, old: State, index: Value) -> tuple[Value, State]:
             return self.step(replace(use, index=index), frame, old)
 
-        return scan(step, x, time, state, use.ctx.dim("steps", time.size), use.ctx.rows_of(x), reverse=reverse)
+        return scan(step, x, time, state, use.ctx.dim("steps", time.size or None), use.ctx.rows_of(x), reverse=reverse)
 
 
 CELLS: Registry[Cell] = Registry("unit")
@@ -123,7 +124,7 @@ def run_cell(
         ctx.initial = lambda: initial["h"]
     for name in (name for name, given in starts.items() if _is_kept(given)):
         ctx.keep(f"rec/keep_state_{name}", ops.transpose(state[name], (BATCH, use.hidden)))
-    ctx.last_state.update({name: (lambda name=name: state[name]) for name in unit.state})  # type: ignore[misc]
+    ctx.last_state.update({name: functools.partial(state.__getitem__, name) for name in unit.state})
     return y
 
 

@@ -35,7 +35,7 @@ def beam_to_extend(ctx: Context, *inputs: Value) -> Beam:
 
 def guessed_labels(ctx: Context, classes: Dim | None) -> Value | None:
     labels = ops.fill(0, [ctx.batch], "int32")
-    return classes and ops.view(labels, labels.data.with_dtype("int32", classes))
+    return None if classes is None else ops.view(labels, labels.data.with_dtype("int32", classes))
 
 
 @layer("choice")

@@ -104,7 +104,7 @@ class Rec(Layer):
         if frames is None and isinstance(self.axis, Dim):
             time = self.axis
         rows = ctx.rows_of(ctx.input) if ctx.sources else ctx.batch
-        steps = ctx.dim("steps", frames and frames.dim.size)
+        steps = ctx.dim("steps", (frames and frames.dim.size) or None)
         shape = LoopShape(steps, rows, limit, frames, time, open_ended, reverse=self.direction == -1)
         if shape.reverse and open_ended:
             raise UserError("A loop that finds its own end cannot run backwards.", option="direction")

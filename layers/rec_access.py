@@ -63,7 +63,7 @@ class LastHiddenState(Layer):
             raise UserError(f"The layer {name!r} has no state. Name a rec or rnn_cell layer.", option="from")
         if self.key in ("*", None):
             return _joined([read() for read in parts.values()])
-        key = dict(enumerate(parts)).get(self.key) if isinstance(self.key, int) else self.key
+        key = dict(enumerate(parts)).get(self.key, "") if isinstance(self.key, int) else str(self.key)
         if key not in parts:
             raise UserError(f"The state of {name!r} has no part {self.key!r}. {suggest(self.key, parts)}", option="key")
         return parts[key]()

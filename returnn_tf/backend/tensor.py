@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import tensorflow as tf
 
 from returnn_tf.tensor import Dim
 
-Size = int | tf.Tensor
+Size: TypeAlias = int | tf.Tensor
 
 
 @dataclass(frozen=True)

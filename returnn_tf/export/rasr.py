@@ -9,7 +9,7 @@ from pathlib import Path
 import tensorflow as tf
 
 from returnn_tf.backend import Environment, lower
-from returnn_tf.backend.model import initial_values
+from returnn_tf.engine.parameters import initial_value
 from returnn_tf.files import atomic_path
 from returnn_tf.graph.primitives.sources import GLOBAL_STEP, SEED, Counter, Kept, Parameter, Source, Stream
 from returnn_tf.graph.program import Program
@@ -76,7 +76,7 @@ def _parameter(info: ParameterInfo) -> tf.Variable:
     """RASR runs every initializer before it restores the checkpoint, so for what is stored the cheapest will do."""
     if _is_stored(info):
         return tf.Variable(lambda: tf.zeros(info.shape, info.value.dtype), name=scope_name(info.name))
-    return tf.Variable(initial_values([info], seed=0)[info.name], name=scope_name(info.name))
+    return tf.Variable(initial_value(info, seed=0), name=scope_name(info.name))
 
 
 def _state(name: str, shape: list[int | None]) -> tf.Variable:

@@ -26,7 +26,7 @@ class FinishedLoop:
         self._outgoing = {x: step.outgoing(x) for x in wanted}
         carries = [x.wire.node.op for x in step.carried.values() if isinstance(x.wire.node.op, Carried)]
         operands = LoopOperands(
-            (shape.limit if shape.frames is None else shape.frames.size).wire,
+            shape.extent.size.wire,
             step.live[0].wire,
             [step.fitted_initial(key).wire for key in step.carried],
             [step.updated.get(key, carried).wire for key, carried in step.carried.items()],
@@ -67,10 +67,9 @@ class FinishedLoop:
     def _sources(self) -> Value | None:
         """For each hypothesis after the step, its place before. A sequence that has finished keeps its order."""
         beam, incoming = self.step.beam, self.step.incoming
-        sources = beam and incoming and beam.sources_in(incoming)
-        return (
-            None if beam is None or sources is None else ops.where(self.step.live[0], sources, ops.positions(beam.dim))
-        )
+        if beam is None or incoming is None or (sources := beam.sources_in(incoming)) is None:
+            return None
+        return ops.where(self.step.live[0], sources, ops.positions(beam.dim))
 
     def _final_beam(self, last: Beam, include_eos: bool) -> Beam:
         assert self.step.incoming is not None

@@ -10,7 +10,7 @@ from returnn_tf.graph.ops.packing import unpack_rows
 from returnn_tf.graph.passes import optimize
 from returnn_tf.graph.primitives.sources import Parameter, Stream
 from returnn_tf.graph.value import Extent, Value
-from returnn_tf.tensor import BATCH
+from returnn_tf.tensor import BATCH, Dim
 
 
 class Program:
@@ -27,7 +27,7 @@ def by_sequence(x: Value, batch: Extent) -> dict[str | int, Value]:
     "value" is batch-major and "scores" are the beam's. A dynamic axis has its lengths under its position.
     """
     x = unpack_rows(x)
-    rows = [x.extents.get(BATCH, batch), *([x.beam.dim] if x.beam else [])]
+    rows: list[Extent | Dim] = [x.extents.get(BATCH, batch), *([x.beam.dim] if x.beam else [])]
     x = ops.broadcast(x, rows)
     x = ops.transpose(x, x.data.batch_major)
     parts: dict[str | int, Value] = {"value": x}

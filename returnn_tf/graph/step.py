@@ -6,6 +6,7 @@ loop is traced again and again, each time with the types that the last trace fou
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
 
@@ -14,6 +15,7 @@ from returnn_tf.graph import ops
 from returnn_tf.graph.matching import Matching
 from returnn_tf.graph.node import apply
 from returnn_tf.graph.ops.beams import bare
+from returnn_tf.graph.primitives.layout import Slice
 from returnn_tf.graph.primitives.loops import Append, Carried, Frame, StepIndex
 from returnn_tf.graph.primitives.sources import SizeOf
 from returnn_tf.graph.value import Beam, Extent, Value, bind, constant
@@ -33,6 +35,11 @@ class LoopShape:
     time: Dim  # the axis of its results
     open_ended: bool  # the lengths of its results are found by running it
     reverse: bool = False  # the first step gets each sequence's last frame
+
+    @functools.cached_property
+    def extent(self) -> Extent:
+        """There is always one step, as a stack of none would have no shape. It may be padding for every sequence."""
+        return Extent(self.steps, ops.maximum(self.limit if self.frames is None else self.frames.size, 1))
 
 
 @dataclass
@@ -78,7 +85,8 @@ class Step:
             return ops.gather(x, self.index, time, outside=0)
         x = ops.match_dim(x, time, frames, f"{name} and the axis that the loop runs over")
         x = ops.reverse(x, frames.dim) if self.shape.reverse else x
-        frame = bind(Frame(self.shape.steps), ops.rename(x, {frames.dim: self.shape.steps}))
+        steps = self.shape.extent
+        frame = bind(Frame(steps.dim), bind(Slice(frames.dim, steps.dim), x, steps.size, new=[steps]))
         return replace(frame, live=frame.live + self.live)
 
     def previous(self, key: Hashable, example: Value | None = None) -> Value | None:

@@ -45,7 +45,8 @@ def build_layer(ctx: Context) -> Task[Built | None]:
         first = ctx.initial if initial is None else functools.partial(_initial_output, ctx, layer, value, initial)
         reads = tuple(dict.fromkeys(ctx.origins + [origin for built in found.values() for origin in built.origins]))
         stored = tuple(op.name for x in ctx.parameters.values() if isinstance(op := x.wire.node.op, Parameter))
-        ctx.scope.record.traced[ctx.path] = Traced(definition.class_name, value, reads, trace and trace.path, stored)
+        loop = trace.path if trace else None
+        ctx.scope.record.traced[ctx.path] = Traced(definition.class_name, value, reads, loop, stored)
         target = next(iter(ctx.target_names), None)
         return Built(value, ctx.parts, ctx.parameters, ctx.last_state, target, first, (Origin(ctx.path),))
 

@@ -25,7 +25,7 @@ def config_types(cls: Any) -> dict[str, Any]:
 def names_in(options: Any, unread: Collection[str] = ()) -> list[tuple[str, str]]:
     """Each (option, name of a layer)."""
     found: list[tuple[str, str]] = []
-    for option, hint in _reference_types(type(options)).items():
+    for option, hint in _reference_types(options.__class__).items():
         if option not in unread:
             _map(getattr(options, option), hint, lambda name, _, option=option: found.append((option, name)))  # type: ignore[misc]
     return [(option.removesuffix("_") if option == "from_" else option, name) for option, name in found]
@@ -52,7 +52,7 @@ def values_in(options: Any) -> list[Value]:
 
 
 def _replace_references(options: Any, change: Callable[[Any, Any], Any], unread: Collection[str]) -> Any:
-    hints = {option: hint for option, hint in _reference_types(type(options)).items() if option not in unread}
+    hints = {option: hint for option, hint in _reference_types(options.__class__).items() if option not in unread}
     changed = {option: _map(getattr(options, option), hint, change) for option, hint in hints.items()}
     return replace(options, **changed) if changed else options
 

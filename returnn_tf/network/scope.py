@@ -69,7 +69,7 @@ class Scope:
 
     def child(self, owner: Context, option: str, layers: Mapping[str, Any], **changes: Any) -> Scope:
         """The scope of the layers in one of the owner's options."""
-        defaults = {
+        defaults: dict[str, Any] = {
             "keys": (*owner.place.keys, option),
             "path": f"{owner.path}/",
             "score_prefix": f"{self.score_prefix}{owner.name}/" if owner.name.isprintable() else self.score_prefix,
@@ -244,7 +244,7 @@ class Scope:
             }
             mode = replace(self.mode, search=self.mode.search or "search" in net.split("."))
             layers = {name: self.layers[name] for name in self._searched_in_training() if net == SEARCH_NET} | own
-            names = {"path": f"{net}:", "score_prefix": f"{net}:" if own else ""}
+            names: dict[str, Any] = {"path": f"{net}:", "score_prefix": f"{net}:" if own else ""}
             self._extra_nets[net] = replace(self, layers=layers, parent=self, mode=mode, transparent=True, **names)
         return self._extra_nets[net]
 

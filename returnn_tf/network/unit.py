@@ -54,7 +54,7 @@ class Trace:
         return Built(value, last_state=state, origins=(Origin(key[0], previous=True),))
 
     def _carry(self, key: Hashable, scope: Scope, name: str) -> Task[None]:
-        with blame(scope.owner and scope.owner.place, option=scope.keys[-1]):
+        with blame(scope.owner.place if scope.owner else None, option=scope.keys[-1]):
             built: Built | None = yield scope.lookup(name)
         if built is not None:
             self.step.update(key, built.value, scope.gate)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
-from returnn_tf.backend.lowerings.arithmetic import at_least_one, select
+from returnn_tf.backend.lowerings.arithmetic import select
 from returnn_tf.backend.lowerings.layout import concat
 from returnn_tf.backend.lowerings.sequences import Rows
 from returnn_tf.backend.tensor import Named
@@ -31,14 +31,12 @@ class _WhileLoop:
         self.frames = {
             other: self._unstack(outer[other.inputs[0]]) for other in self.inputs if isinstance(other.op, Frame)
         }
-        self.count = tf.convert_to_tensor(outer[self.operands.steps].as_size(op.steps))
         self.stacked_layouts: list[tuple[Dim, ...]] = []
 
     def run(self) -> list[Named]:
         op, operands = self.op, self.operands
         initial = [self.outer[wire].laid_out(c.data.dims) for wire, c in zip(operands.initial, op.carries, strict=True)]
-        # An array that was never written has no shape. So there is always one step, and its results may be cut away.
-        steps = tf.maximum(self.count, 1)
+        steps = self.outer[operands.steps].as_size(op.steps)
         arrays = [
             tf.TensorArray(wire.data.dtype, size=0 if op.stops_early else steps, dynamic_size=op.stops_early)
             for wire in operands.stacked
@@ -55,7 +53,7 @@ class _WhileLoop:
         _, carries, arrays = tf.while_loop(goes_on, self._step, (tf.constant(0), initial, arrays), invariants)
         last = [Named(tensor, carry.data.dims) for tensor, carry in zip(carries, op.carries, strict=True)]
         stacks = zip(arrays, self.stacked_layouts, strict=True)
-        return last + [Named(array.stack()[: self.count], (op.steps, *layout)) for array, layout in stacks]
+        return last + [Named(array.stack(), (op.steps, *layout)) for array, layout in stacks]
 
     def _step(self, index: tf.Tensor, carries: Tensors, arrays: Sequence[tf.TensorArray]) -> tuple[object, ...]:
         walk, operands = self._walk(index, carries, frames=True), self.operands
@@ -85,7 +83,7 @@ class _WhileLoop:
     def _unstack(self, x: Named) -> tuple[tf.TensorArray, tuple[Dim, ...]]:
         """Reading from an array, unlike slicing, has a gradient whose cost does not grow with the sequence."""
         dims = x.others(self.op.steps)
-        tensor = Named(at_least_one(x, self.op.steps), x.dims).laid_out((self.op.steps, *dims))
+        tensor = x.laid_out((self.op.steps, *dims))
         return tf.TensorArray(tensor.dtype, tf.shape(tensor)[0], clear_after_read=False).unstack(tensor), dims
 
 
@@ -101,11 +99,5 @@ def _backtrack(op: Backtrack, _: Environment, sources: Named) -> Named:
     rows = Rows([sources], op.steps, op.beam)
     flat = rows.flat(sources, op.beam, outer=op.steps)
     final = tf.broadcast_to(tf.range(int(op.beam)), tf.shape(flat)[1:])
-    # One step more at the start, so that the scan is never empty.
-    earlier = tf.scan(
-        lambda places, step: tf.gather(step, places, batch_dims=1),
-        tf.concat([final[None], flat], 0),
-        final,
-        reverse=True,
-    )
-    return rows.named(tf.concat([earlier, final[None]], 0)[2:], op.beam, outer=op.steps)
+    earlier = tf.scan(lambda places, step: tf.gather(step, places, batch_dims=1), flat, final, reverse=True)
+    return rows.named(tf.concat([earlier[1:], final[None]], 0), op.beam, outer=op.steps)

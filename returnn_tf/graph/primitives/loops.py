@@ -53,7 +53,7 @@ class Frame(StepInput):
 
 @dataclass(frozen=True)
 class LoopOperands(Generic[T]):
-    steps: T  # how many, at most
+    steps: T  # how many, and at least 1. A loop that stops early goes by `live` alone
     live: T  # in each step: the rows of the batch that have not finished. The others keep their carries
     initial: Sequence[T]
     updated: Sequence[T]
