@@ -31,7 +31,8 @@ class Sequences:
         """Without its padding. `row` is the place in the batch, and in the beam if there is one."""
         axes = range(len(self.data.own_axes))
         real = (slice(results["layer", self._key, axis][row] if axis in self._parts else None) for axis in axes)
-        return np.asarray(results["layer", self._key, "value"][(*row, ...)][tuple(real)])
+        index: tuple[Any, ...] = (*row, *real)
+        return np.asarray(results["layer", self._key, "value"][index])
 
     def rows(self, results: Mapping[Any, np.ndarray]) -> list[tuple[int, ...]]:
         return list(np.ndindex(results["layer", self._key, "value"].shape[: 1 + self.has_beam]))
