@@ -96,7 +96,7 @@ class Rec(Layer):
             if getattr(self, option) is not None:
                 raise UserError("This is an option of a named unit. In a dict, each layer has its own.", option=option)
         frames = yield self._frames(ctx, layers)
-        open_ended = frames is None or ("end" in layers and ctx.mode.search)
+        open_ended = frames is None or ("end" in layers and _searches_freely(ctx, layers))
         limit = (yield self._limit(ctx, frames, "end" in layers)) if open_ended else frames.counts
         if limit is None:
             return None
@@ -130,7 +130,7 @@ class Rec(Layer):
                 return unstacked.value.extent(ctx.axis(unstacked.value, given.get("axis") or self.axis or "T"))
         extern_data = ctx.scope.compilation.extern_data
         bounded = "end" in layers or self.max_seq_len is not None or self.max_seq_len_via is not None
-        candidates = [] if ctx.mode.search and bounded else ctx.targets[:1]
+        candidates = [] if bounded and _searches_freely(ctx, layers) else ctx.targets[:1]
         if ctx.shared.size_target is not None:
             candidates = [(yield ctx.scope.data(ctx.shared.size_target)).value]
         if self.axis is not None and not candidates and not bounded:
@@ -155,6 +155,13 @@ class Rec(Layer):
             raise UserError('Nothing ends this loop. Give it an input, a target, max_seq_len or a layer named "end".')
         limits = [ops.cast(limit, "int32") for limit in limits] or [ops.constant(np.iinfo("int32").max)]
         return functools.reduce(ops.minimum, limits)
+
+
+def _searches_freely(ctx: Context, layers: Mapping[str, Any]) -> bool:
+    """As in RETURNN, a search during training has the target's length if a layer of its unit reads that target."""
+    dicts = [given for given in layers.values() if isinstance(given, Mapping)]
+    reads_target = any(given.get("cheating" if given.get("class") == "choice" else "target") for given in dicts)
+    return ctx.mode.search and not (ctx.mode.score and ctx.targets and reads_target)
 
 
 def _evaluate_limit(ctx: Context, text: str) -> Task[Value | None]:

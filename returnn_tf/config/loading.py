@@ -54,7 +54,9 @@ def _execute(source: bytes, path: Path, config: Config) -> None:
         line = (error.text or "").strip()
         raise UserError(f"{error.filename or path}:{error.lineno or 1}: SyntaxError: {error.msg}\n    {line}") from None
     except Exception as error:
-        raise UserError(describe_failure(error)) from None
+        for_torch = isinstance(error, ModuleNotFoundError) and error.name == "torch"
+        hint = "\nRETURNN's PyTorch backend is not supported. Only `network` dicts run here." if for_torch else ""
+        raise UserError(describe_failure(error) + hint) from None
 
 
 def _decoded(source: bytes, path: Path) -> str:

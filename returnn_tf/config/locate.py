@@ -97,6 +97,9 @@ def _written_chains(tree: ast.AST) -> Iterator[tuple[_Key, ...]]:
             entries = [(_as_keys(key), value) for key, value in zip(node.keys, node.values, strict=True)]
         elif isinstance(node, ast.Assign):
             entries = [(_target_keys(node.targets[0]), node.value)]
+        elif isinstance(node, ast.FunctionDef) and node.col_offset == 0:
+            yield (_Key(re.escape(node.name), True, node.lineno),)
+            entries = [((), child) for child in node.body]
         elif isinstance(node, ast.keyword) and node.arg:
             entries = [((_Key(re.escape(node.arg), True, node.lineno),), node.value)]
         elif isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute) and node.func.attr == "update":
