@@ -3,6 +3,9 @@ VENV := .venv
 PYTHON ?= $(VENV)/bin/python
 SETUP := $(if $(filter $(VENV)/bin/python,$(PYTHON)),$(VENV)/installed)
 G2P := demos/g2p
+# Imported once, and not by each of the conformance runner's processes.
+PRELOAD := returnn_tf.cli returnn_tf.engine returnn_tf.backend.updates returnn_tf.datasets.dump \
+	$(patsubst layers/%.py,returnn_tf.layers.%,$(wildcard layers/[a-z]*.py))
 
 .PHONY: demo test lint conformance
 
@@ -24,7 +27,7 @@ lint: | $(SETUP)
 
 conformance: | $(SETUP)
 	$(PYTHON) -m compileall -q returnn_tf layers
-	$(PYTHON) tests/conformance/run.py --preload returnn_tf.cli returnn_tf.engine returnn_tf.backend.updates
+	$(PYTHON) tests/conformance/run.py --preload $(PRELOAD)
 
 $(VENV)/installed: setup.cfg
 	python3 -m venv $(VENV)

@@ -67,7 +67,7 @@ def activate(
             return _OPERATORS[symbol](*terms)
     if text not in ACTIVATIONS:
         raise UserError(f"There is no activation {text!r}. {suggest(text, ACTIVATIONS)}", option=option)
-    known = list(inspect.signature(ACTIVATIONS[text]).parameters)[1:]
-    for name in (opts or {}).keys() - set(known):
-        raise UserError(f"The activation {text} has no option {name!r}. {suggest(name, known)}", option="opts")
+    for name in opts or ():
+        if name not in (known := list(inspect.signature(ACTIVATIONS[text]).parameters)[1:]):
+            raise UserError(f"The activation {text} has no option {name!r}. {suggest(name, known)}", option="opts")
     return ACTIVATIONS[text](x, **opts or {})

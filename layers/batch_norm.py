@@ -12,7 +12,7 @@ from returnn_tf.graph.value import Value
 from returnn_tf.network import Change, Context, Init, Layer, layer
 from returnn_tf.tensor import Dim
 
-from .normalization import floats, moments
+from .normalization import floats
 
 
 @layer("batch_norm")
@@ -76,7 +76,7 @@ class BatchNorm(Layer):
         mode = ctx.mode
         whole_batch = mode.train or (mode.score and not mode.search)
         dims = [dim for dim in (x.dims if whole_batch else x.data.own_axes) if dim != x.feature]
-        mean, variance = moments(x, dims)
+        mean, variance = ops.moments(x, dims)
         mean = self._blend(ctx, x, "mean", mean, mean, stores=whole_batch)
         variance = self._blend(ctx, x, "variance", variance, self._to_store(x, dims, variance), stores=whole_batch)
         scale = ops.elementwise("rsqrt", variance + self.epsilon)

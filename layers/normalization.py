@@ -20,17 +20,6 @@ def floats(x: Value) -> Value:
     return x
 
 
-def moments(x: Value, dims: Sequence[Dim]) -> tuple[Value, Value]:
-    """The mean and the biased variance."""
-    mean = ops.reduce(floats(x), "mean", dims)
-    return mean, ops.reduce(ops.elementwise("square", x - mean), "mean", dims)
-
-
-def _standardized(x: Value, dims: Sequence[Dim], epsilon: float) -> Value:
-    mean, variance = moments(x, dims)
-    return (x - mean) * ops.elementwise("rsqrt", variance + epsilon)
-
-
 def _either(ctx: Context, axis: Axes | None, axes: Axes | None) -> tuple[Dim, ...]:
     if axis is not None and axes is None:
         return axes_of(ctx, ctx.input, axis, "axis")
@@ -54,7 +43,9 @@ class LayerNorm(Layer):
     def build(self, ctx: Context) -> Value:
         x = ctx.input
         dims = [x.feature]
-        return _standardized(x, dims, self.epsilon) * ctx.parameter("scale", dims, 1.0) + ctx.parameter("bias", dims)
+        return ops.standardize(floats(x), dims, self.epsilon) * ctx.parameter("scale", dims, 1.0) + ctx.parameter(
+            "bias", dims
+        )
 
 
 @layer("norm")
@@ -76,7 +67,7 @@ class Norm(Layer):
     follows_sources = True
 
     def build(self, ctx: Context) -> Value:
-        y = _standardized(ctx.input, _either(ctx, self.axis, self.axes), self.epsilon)
+        y = ops.standardize(floats(ctx.input), _either(ctx, self.axis, self.axes), self.epsilon)
         if not (self.scale or self.bias):
             return y
         dims = sorted(axes_of(ctx, y, self.param_shape, "param_shape"), key=y.dims.index)

@@ -141,13 +141,7 @@ class LayerNormLstm(Cell):
 
     def _norm(self, use: CellUse, x: Value, name: str, shift: float | np.ndarray | None = 0.0) -> Value:
         dim = x.feature
-        centred = x - ops.reduce(x, "mean", [dim])
-        variance = ops.reduce(centred * centred, "mean", [dim])
-        y = (
-            centred
-            * ops.elementwise("rsqrt", variance + self.variance_epsilon)
-            * use.parameter(f"gamma_{name}", [dim], self.norm_gain)
-        )
+        y = ops.standardize(x, [dim], self.variance_epsilon) * use.parameter(f"gamma_{name}", [dim], self.norm_gain)
         return y if shift is None else y + use.parameter(f"beta_{name}", [dim], self.norm_shift + shift)
 
     def _dropped(self, use: CellUse, x: Value, rate: float, role: str) -> Value:

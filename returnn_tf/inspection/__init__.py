@@ -9,8 +9,9 @@ from returnn_tf.config import Config, load_config
 from returnn_tf.errors import UserError
 from returnn_tf.files import write_text
 from returnn_tf.inspection import report
+from returnn_tf.inspection.parallel import ahead_of_time
 from returnn_tf.inspection.spelling import misspelt_settings
-from returnn_tf.inspection.summary import LayerSummary, summarize
+from returnn_tf.inspection.summary import LayerSummary, ParameterSize, sizes_of, summarize
 from returnn_tf.network import Mode, Network, compile_network
 
 
@@ -20,19 +21,27 @@ def check(files: Sequence[str], overrides: Mapping[str, str]) -> None:
     for warning in misspelt_settings(config.files, overrides):
         print(f"Warning: {warning}")
     own_task = config.get("task", str, "train")
-    networks, summaries = {}, {}
-    for task, label in (("train", "training"), ("search", "search")):
-        # A config may read `task`, and build another network for each.
-        config = config if task == own_task == "train" else load_config(files, {**overrides, "task": task})
-        try:
-            networks[label], summaries[label] = _compile(config, search=task == "search")
-        except UserError as error:
-            error.message += "\nThis arises in search. The network for training is sound." * (task == "search")
-            raise
-    parameters = {**networks["search"].parameters, **networks["training"].parameters}
+    # A config may read `task`, and build another network for each.
+    config = config if own_task == "train" else load_config(files, {**overrides, "task": "train"})
+    with ahead_of_time(lambda: _for_search(files, overrides)) as searched:
+        network, training = _compile(config, search=False)
+        search, parameters = searched()
+    summaries, parameters = {"training": training, "search": search}, parameters | sizes_of(network)
     print(*report.table(summaries), "", *report.totals(summaries, list(parameters.values())), sep="\n")
-    if own_task == "train" and all(score.objective is None for score in networks["training"].scores):
+    if own_task == "train" and all(score.objective is None for score in network.scores):
         print('Warning: No layer has a loss to train on. Give one a "loss", such as "ce", and a "target".')
+
+
+def _for_search(
+    files: Sequence[str], overrides: Mapping[str, str]
+) -> tuple[dict[str, LayerSummary], dict[str, ParameterSize]]:
+    config = load_config(files, {**overrides, "task": "search"})
+    try:
+        network, summaries = _compile(config, search=True)
+    except UserError as error:
+        error.message += "\nThis arises in search. The network for training is sound."
+        raise
+    return summaries, sizes_of(network)
 
 
 def draw(files: Sequence[str], overrides: Mapping[str, str]) -> None:

@@ -3,13 +3,9 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Iterator, Mapping, Sequence
 
-import numpy as np
-
-from returnn_tf.inspection.summary import LayerSummary
-from returnn_tf.network.record import ParameterInfo
+from returnn_tf.inspection.summary import LayerSummary, ParameterSize
 
 _MEGABYTE = 1e6
 
@@ -26,16 +22,15 @@ def table(tasks: Mapping[str, Mapping[str, LayerSummary]]) -> Iterator[str]:
     return _aligned(rows, right=3)
 
 
-def totals(tasks: Mapping[str, Mapping[str, LayerSummary]], parameters: Sequence[ParameterInfo]) -> Iterator[str]:
+def totals(tasks: Mapping[str, Mapping[str, LayerSummary]], parameters: Sequence[ParameterSize]) -> Iterator[str]:
     for task, summaries in tasks.items():
         layers = [layer for layer in summaries.values() if not layer.is_data]
         in_units = [layer for layer in layers if layer.loops]
         loops = f"; {sum(layer.stepwise for layer in in_units)} of the {len(in_units)} in rec units run step by step"
         yield f"Layers in {task}: {len(layers):,}{loops * bool(in_units)}."
-    sizes = [(math.prod(info.shape), info) for info in parameters]
-    trainable = sum(size for size, info in sizes if info.trainable)
-    size_on_disk = sum(size * np.dtype(info.value.dtype).itemsize for size, info in sizes) / _MEGABYTE
-    count = sum(size for size, _ in sizes)
+    count = sum(size.elements for size in parameters)
+    trainable = sum(size.elements for size in parameters if size.trainable)
+    size_on_disk = sum(size.bytes for size in parameters) / _MEGABYTE
     yield f"Parameters: {count:,}, of which {trainable:,} are trained ({size_on_disk:,.1f} MB)."
 
 

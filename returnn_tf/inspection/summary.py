@@ -5,7 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Literal, NamedTuple
+
+import numpy as np
 
 from returnn_tf.graph.node import Node, Wire, ancestors
 from returnn_tf.graph.passes.loop_body import LoopBody
@@ -37,6 +39,17 @@ class LayerSummary:
     @property
     def stepwise(self) -> bool:
         return self.position == "inside"
+
+
+class ParameterSize(NamedTuple):
+    elements: int
+    bytes: int
+    trainable: bool
+
+
+def sizes_of(network: Network) -> dict[str, ParameterSize]:
+    counted = ((info, math.prod(info.shape)) for info in network.parameters.values())
+    return {info.name: ParameterSize(n, n * np.dtype(info.value.dtype).itemsize, info.trainable) for info, n in counted}
 
 
 def summarize(network: Network, results: Sequence[Value]) -> dict[str, LayerSummary]:

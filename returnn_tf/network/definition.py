@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, TypeVar
@@ -120,8 +121,7 @@ def class_of(given: Any) -> type[Layer]:
 def define(given: Mapping[str, Any]) -> Definition:
     cls: Any = class_of(given)
     own = config_types(cls)
-    common = config_types(SharedOptions) | (config_types(InputOptions) if cls.inputs == "joined" else {})
-    hints = {"class": str, "from": str | Sequence[str] | None} | common | own
+    hints = _all_types(cls)
     refused = (*cls.unsupported, *SharedOptions.unsupported)
     # An option that is switched off asks for nothing.
     wanted = {name: value for name, value in given.items() if not (name in refused and _is_off(value))}
@@ -141,6 +141,12 @@ def define(given: Mapping[str, Any]) -> Definition:
         None if shared.loss is None else define_loss(shared.loss, shared.loss_opts or {}),
         given,
     )
+
+
+@functools.cache
+def _all_types(cls: Any) -> dict[str, Any]:
+    common = config_types(SharedOptions) | (config_types(InputOptions) if cls.inputs == "joined" else {})
+    return {"class": str, "from": str | Sequence[str] | None} | common | config_types(cls)
 
 
 def define_loss(name: str, options: Mapping[str, Any]) -> Loss:

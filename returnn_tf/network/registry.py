@@ -21,12 +21,13 @@ class Registry(Generic[T]):
     def __init__(self, kind: str) -> None:
         self.kind = kind
         self._classes: dict[str, type[T]] = {}
+        self._incomplete: set[type] = set()
         self._refusals: dict[str, str] = {}
 
     @property
     def classes(self) -> dict[str, type[T]]:
         _load_library()
-        return self._classes
+        return {name: self._completed(cls) for name, cls in self._classes.items()}
 
     @property
     def refused(self) -> dict[str, str]:
@@ -40,9 +41,8 @@ class Registry(Generic[T]):
         def decorate(cls: C) -> C:
             if not cls.__module__.startswith(LIBRARY):
                 _load_library()
-            # Each generated method costs time at every start.
-            made: type = dataclass(frozen=True, kw_only=True, eq=False, repr=False)(cls)
-            self._classes.update(dict.fromkeys(names, made))
+            self._classes.update(dict.fromkeys(names, cls))
+            self._incomplete.add(cls)
             return cls
 
         return decorate
@@ -53,13 +53,22 @@ class Registry(Generic[T]):
 
     def find(self, name: object) -> type[T]:
         key = name.lower() if isinstance(name, str) else ""
-        if key in self.classes:
-            return self.classes[key]
+        _load_library()
+        if key in self._classes:
+            return self._completed(self._classes[key])
         if key in self._refusals:
             raise UserError(
                 f"RETURNN has the {self.kind} {name!r}, but it is not supported here. {self._refusals[key]}".strip()
             )
         raise UserError(f"There is no {self.kind} {name!r}. {suggest(name, self.classes)}")
+
+    def _completed(self, cls: type[T]) -> type[T]:
+        """A class becomes a dataclass when it is first used, as doing that for all would slow every start."""
+        for base in reversed(cls.__mro__):
+            if base in self._incomplete:
+                dataclass(frozen=True, kw_only=True, eq=False, repr=False)(base)
+                self._incomplete.remove(base)
+        return cls
 
 
 @functools.cache

@@ -20,6 +20,7 @@ from returnn_tf.graph.primitives.arithmetic import (
     RequireEqual,
     Select,
     Softmax,
+    Standardize,
     TopK,
 )
 from returnn_tf.native.linear import masked_linear
@@ -79,6 +80,13 @@ def at_least_one(x: Named, dim: Dim) -> tf.Tensor:
 def _softmax(op: Softmax, _: Environment, x: Named) -> Named:
     order = (*x.others(op.dim), op.dim)
     return Named((tf.nn.log_softmax if op.log else tf.nn.softmax)(x.laid_out(order)), order)
+
+
+@lowering(Standardize)
+def _standardize(op: Standardize, _: Environment, x: Named) -> Named:
+    axes = [x.axis(dim) for dim in op.dims]
+    centred = x.tensor - tf.reduce_mean(x.tensor, axes, keepdims=True)
+    return Named(centred * tf.math.rsqrt(tf.reduce_mean(tf.square(centred), axes, keepdims=True) + op.epsilon), x.dims)
 
 
 @lowering(CumulativeSum)

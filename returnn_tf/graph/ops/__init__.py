@@ -20,7 +20,7 @@ from returnn_tf.graph.ops.layout import (
     zeros_like,
 )
 from returnn_tf.graph.ops.masking import all_of, mask, valid
-from returnn_tf.graph.ops.reductions import count, dot, linear, reduce, softmax, top_k
+from returnn_tf.graph.ops.reductions import count, dot, linear, moments, reduce, softmax, standardize, top_k
 from returnn_tf.graph.ops.sequences import (
     compress,
     edit_distance,

@@ -10,10 +10,10 @@ from typing import Literal
 import numpy as np
 
 from returnn_tf.errors import UserError
-from returnn_tf.graph.ops.elementwise import cast, maximum
+from returnn_tf.graph.ops.elementwise import cast, elementwise, maximum
 from returnn_tf.graph.ops.layout import broadcast, gather, rename, transpose, view
 from returnn_tf.graph.ops.masking import all_of, is_filled, keep, mask, valid
-from returnn_tf.graph.primitives.arithmetic import Dot, Linear, Reduce, Reduction, Softmax, TopK
+from returnn_tf.graph.primitives.arithmetic import Dot, Linear, Reduce, Reduction, Softmax, Standardize, TopK
 from returnn_tf.graph.value import Value, bind, bind_all, constant
 from returnn_tf.tensor import Dim
 
@@ -56,6 +56,20 @@ def count(x: Value, dims: Sequence[Dim]) -> Value:
     for dim in dims:
         total = total if dim in ragged else total * x.extent(dim).size
     return total
+
+
+def moments(x: Value, dims: Sequence[Dim]) -> tuple[Value, Value]:
+    """The mean and the biased variance."""
+    mean = reduce(x, "mean", dims)
+    return mean, reduce(elementwise("square", x - mean), "mean", dims)
+
+
+def standardize(x: Value, dims: Sequence[Dim], epsilon: float) -> Value:
+    """Gives x the mean 0 and the variance 1. `epsilon` is added to the variance."""
+    if epsilon > 0 and not any(dim.dynamic for dim in dims):
+        return bind(Standardize(tuple(dims), epsilon), x)
+    mean, variance = moments(x, dims)
+    return (x - mean) * elementwise("rsqrt", variance + epsilon)
 
 
 def softmax(x: Value, dim: Dim, *, log: bool = False, among: Value | None = None) -> Value:

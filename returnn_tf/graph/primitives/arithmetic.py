@@ -66,6 +66,17 @@ class Softmax(Primitive):
 
 
 @dataclass(frozen=True)
+class Standardize(Primitive):
+    """(x) -> (x - mean) / sqrt(variance + epsilon), over static axes."""
+
+    dims: tuple[Dim, ...]
+    epsilon: float
+
+    def infer(self, *operands: Data) -> Data:
+        return operands[0]
+
+
+@dataclass(frozen=True)
 class CumulativeSum(Primitive):
     dim: Dim
     reverse: bool = False
