@@ -4,7 +4,7 @@ PYTHON ?= $(VENV)/bin/python
 SETUP := $(if $(filter $(VENV)/bin/python,$(PYTHON)),$(VENV)/installed)
 G2P := demos/g2p
 # Imported once, and not by each of the conformance runner's processes.
-PRELOAD := returnn_tf.cli returnn_tf.engine returnn_tf.backend.updates returnn_tf.datasets.dump \
+PRELOAD := typeguard returnn_tf.cli returnn_tf.engine returnn_tf.backend.updates returnn_tf.datasets.dump \
 	$(patsubst layers/%.py,returnn_tf.layers.%,$(wildcard layers/[a-z]*.py))
 
 .PHONY: demo test lint conformance
