@@ -7,7 +7,7 @@ G2P := demos/g2p
 PRELOAD := typeguard returnn_tf.cli returnn_tf.engine returnn_tf.backend.updates returnn_tf.datasets.dump \
 	$(patsubst layers/%.py,returnn_tf.layers.%,$(wildcard layers/[a-z]*.py))
 
-.PHONY: demo test lint conformance
+.PHONY: demo test test-slow lint conformance
 
 demo: $(G2P)/work/data/target.vocab.pkl $(G2P)/work/model/config | $(SETUP)
 	$(PYTHON) rnn.py $(G2P)/g2p.config
@@ -18,7 +18,10 @@ demo: $(G2P)/work/data/target.vocab.pkl $(G2P)/work/model/config | $(SETUP)
 
 test: | $(SETUP)
 	$(PYTHON) -m compileall -q returnn_tf layers
-	$(PYTHON) -m pytest -q -n auto
+	$(PYTHON) -m pytest -q -n auto -m "not slow"
+
+test-slow: | $(SETUP)
+	$(PYTHON) -m pytest -q -n auto -m slow
 
 lint: | $(SETUP)
 	$(PYTHON) -m ruff check
