@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import gc
+import pkgutil
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import partial
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from returnn_tf import compat
 from returnn_tf.config import Config, load_config
@@ -13,15 +16,28 @@ from returnn_tf.config.locate import format_error
 from returnn_tf.errors import UserError, closest, suggest
 from returnn_tf.log import start_logging
 
-USAGE = """\
-usage: returnn-tf CONFIG... [++KEY VALUE]...
-       returnn-tf check CONFIG... [++KEY VALUE]...
-       returnn-tf draw CONFIG... [PICTURE.svg] [++KEY VALUE]...
 
-Runs the config's task: train (the default), eval, forward, search or initialize_model.
-`check` finds mistakes in the network and lists its layers. `draw` writes a picture of it. Neither reads data.
-Later configs override earlier ones, and ++KEY VALUE overrides any setting.
-"""
+class Command(NamedTuple):
+    function: str  # as "module:name". It is imported when it is called, with the arguments after the command's name
+    arguments: str
+    purpose: str
+
+
+COMMANDS = {
+    "check": Command("returnn_tf.cli:_check", "CONFIG...", "Finds mistakes in the network, and lists its layers"),
+    "draw": Command("returnn_tf.cli:_draw", "CONFIG... [PICTURE.svg]", "Writes a picture of the network"),
+}
+
+USAGE = "\n".join(
+    [
+        "usage: returnn-tf CONFIG... [++KEY VALUE]...",
+        *(f"       returnn-tf {name} {command.arguments} [++KEY VALUE]..." for name, command in COMMANDS.items()),
+        "",
+        "Without a command, runs the config's task: train (the default), eval, forward, search or initialize_model.",
+        *(f"  {name:8} {command.purpose}" for name, command in COMMANDS.items()),
+        "Later configs override earlier ones, and ++KEY VALUE overrides any setting.\n",
+    ]
+)
 
 # RETURNN's shorthands for ++KEY.
 _FLAGS = {
@@ -37,7 +53,6 @@ _FLAGS = {
     "--learning_rate": "learning_rate",
     "--output_file": "output_file",
 }
-_COMMANDS = ("check", "draw")
 _INTERRUPTED = 130
 
 
@@ -70,12 +85,42 @@ def open_config(arguments: Sequence[str]) -> Config:
     return config
 
 
+def take_flags(arguments: Sequence[str], defaults: Mapping[str, str | bool | None]) -> tuple[dict[str, Any], list[str]]:
+    """Takes a command's own flags, such as {"--format": None}, from the arguments. One that is False has no value."""
+    flags, others, remaining = dict(defaults), [], list(arguments)
+    while remaining:
+        word = remaining.pop(0)
+        flag, equals, value = word.partition("=")
+        if flag not in defaults:
+            _refuse_unknown(flag, [*defaults, *_FLAGS])
+            has_value = word.startswith(("++", "--")) and not equals and remaining
+            others += [word, remaining.pop(0)] if has_value else [word]
+        elif defaults[flag] is not False:
+            flags[flag] = value if equals else _value_of(flag, remaining)
+        elif equals:
+            raise UserError(f"{flag} takes no value.")
+        else:
+            flags[flag] = True
+    return flags, others
+
+
+def _refuse_unknown(flag: str, known: Collection[str]) -> None:
+    if flag.startswith("--") and flag not in known:
+        raise UserError(f"There is no flag {flag}. {suggest(flag, known)} Any setting can be given as ++KEY VALUE.")
+
+
+def _value_of(flag: str, remaining: list[str]) -> str:
+    if not remaining:
+        raise UserError(f"{flag} needs a value.")
+    return remaining.pop(0)
+
+
 def _run(arguments: Sequence[str]) -> None:
     first = arguments[0]
-    if first not in _COMMANDS and not Path(first).exists() and (meant := closest(first, _COMMANDS)):
+    if first not in COMMANDS and not Path(first).exists() and (meant := closest(first, COMMANDS)):
         raise UserError(f"There is no config {first}. Did you mean the command {meant!r}?")
-    if first in _COMMANDS:
-        _inspect(first, arguments[1:])
+    if first in COMMANDS:
+        pkgutil.resolve_name(COMMANDS[first].function)(arguments[1:])
     else:
         from returnn_tf.engine import run_task
 
@@ -92,6 +137,9 @@ def _inspect(command: str, arguments: Sequence[str]) -> None:
         gc.enable()
 
 
+_check, _draw = partial(_inspect, "check"), partial(_inspect, "draw")
+
+
 def _parse(arguments: Sequence[str]) -> tuple[list[str], dict[str, str]]:
     files, overrides = [], {}
     remaining = list(arguments)
@@ -101,14 +149,8 @@ def _parse(arguments: Sequence[str]) -> tuple[list[str], dict[str, str]]:
             files.append(word)
             continue
         flag, equals, value = word.partition("=")
-        if flag.startswith("--") and flag not in _FLAGS:
-            raise UserError(
-                f"There is no flag {flag}. {suggest(flag, _FLAGS)} Any setting can be given as ++KEY VALUE."
-            )
-        if not equals:
-            if not remaining:
-                raise UserError(f"{flag} needs a value.")
-            value = remaining.pop(0)
+        _refuse_unknown(flag, _FLAGS)
+        value = value if equals else _value_of(flag, remaining)
         overrides[_FLAGS.get(flag, flag[2:])] = value[1:] if value.startswith("+-") else value
     if not files:
         raise UserError(f"No config file was given.\n{USAGE.splitlines()[0]}")
