@@ -1,14 +1,12 @@
 """RETURNN's Python names, for config code.
 
-Once a config is loaded, `import returnn...` gives stand-in modules, filled from the table in `modules`.
+A config runs with builtins of its own (`importing`), under which RETURNN's modules are stand-ins (`modules`) and
+TensorFlow has its old names too (`tf1`). The rest of the process sees neither.
 """
 
 from __future__ import annotations
 
-import sys
 from typing import TYPE_CHECKING
-
-from returnn_tf.compat.modules import StandInFinder
 
 if TYPE_CHECKING:
     from returnn_tf.config import Config
@@ -19,8 +17,6 @@ _active: Config | None = None
 def activate(config: Config) -> None:
     global _active
     _active = config
-    if not any(isinstance(finder, StandInFinder) for finder in sys.meta_path):
-        sys.meta_path.insert(0, StandInFinder())
 
 
 def active_config() -> Config | None:

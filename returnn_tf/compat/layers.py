@@ -9,18 +9,17 @@ from typing import Any
 import numpy as np
 
 from returnn_tf.compat.data import DataView
-from returnn_tf.compat.modules import TF_HELPERS
+from returnn_tf.compat.importing import config_builtins
+from returnn_tf.compat.modules import TF_UTIL, stand_in
+from returnn_tf.compat.tf1 import tf
 
-CODE_NAMES = ("tf", "np", "numpy", *TF_HELPERS)
+CODE_NAMES = ("tf", "tf_compat", "np", "numpy", *TF_UTIL)
 
 
 def code_scope() -> dict[str, Any]:
     """The names that an eval string may use without importing them."""
-    import tensorflow as tf
-
-    from returnn_tf.compat import tf_helpers
-
-    return {"tf": tf, "np": np, "numpy": np} | {name: getattr(tf_helpers, name) for name in TF_HELPERS}
+    scope = {"tf": tf, "tf_compat": stand_in("TFCompat"), "np": np, "numpy": np, "__builtins__": config_builtins()}
+    return scope | {name: getattr(stand_in("TFUtil"), name) for name in TF_UTIL}
 
 
 @dataclass(frozen=True)

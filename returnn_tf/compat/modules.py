@@ -1,66 +1,95 @@
-"""Stand-ins for RETURNN's modules. A name is imported when it is first used, as some need TensorFlow."""
+"""Stand-ins for RETURNN's modules. A name is imported when it is first used."""
 
 from __future__ import annotations
 
 import functools
 import importlib
-import importlib.abc
-import importlib.machinery
+from collections.abc import Iterable
 from types import ModuleType
 from typing import Any
 
 from returnn_tf.errors import UserError, suggest
 
-_DIMS = {
-    "Dim": "returnn_tf.compat.dims:Dim",
-    "DimensionTag": "returnn_tf.compat.dims:Dim",
-    "FeatureDim": "returnn_tf.compat.dims:FeatureDim",
-    "SpatialDim": "returnn_tf.compat.dims:SpatialDim",
-    "batch_dim": "returnn_tf.tensor:BATCH",
-    "single_step_dim": "returnn_tf.tensor:SINGLE_STEP",
-}
-_DATA = {"Data": "returnn_tf.compat.data:DataView", "Tensor": "returnn_tf.compat.data:DataView"}
-TF_HELPERS = {name: f"returnn_tf.compat.tf_helpers:{name}" for name in ("safe_exp", "safe_log", "where_bc")}
 
-# Module -> name -> where we have it.
+def _from(home: str, names: str = "", **renamed: str) -> dict[str, str]:
+    """Rows for the table: RETURNN's name -> "MODULE:NAME" within returnn_tf."""
+    return {theirs: f"{home}:{ours}" for theirs, ours in ({name: name for name in names.split()} | renamed).items()}
+
+
+_DATA = (
+    _from("compat.dims", "Dim FeatureDim SpatialDim", DimensionTag="Dim")
+    | _from("tensor", batch_dim="BATCH", single_step_dim="SINGLE_STEP")
+    | _from("compat.data", Data="DataView", Tensor="DataView")
+)
+_VOCABULARY = _from("compat.vocabulary", "Vocabulary")
+TF_UTIL = _DATA | _from("compat.tf_helpers", "safe_exp safe_log where_bc")
+
 MODULES: dict[str, dict[str, str]] = {
-    "returnn": {},
-    "returnn.config": {
-        "Config": "returnn_tf.config:Config",
-        "get_global_config": "returnn_tf.compat:active_config",
-    },
-    "returnn.datasets": {},
-    "returnn.datasets.map": {"MapDatasetBase": "returnn_tf.datasets:MapDatasetBase"},
-    "returnn.datasets.util": {},
-    "returnn.datasets.util.vocabulary": {"Vocabulary": "returnn_tf.datasets:Vocabulary"},
-    "returnn.tensor": _DIMS | _DATA,
-    "returnn.tf": {},
-    "returnn.tf.util": {},
-    "returnn.tf.util.basic": _DIMS | _DATA | TF_HELPERS,
-    "returnn.tf.util.data": _DIMS | _DATA,
+    "returnn.config": _from("config", "Config") | _from("compat", get_global_config="active_config"),
+    "returnn.datasets.generating": _VOCABULARY,
+    "returnn.datasets.lm": _from("compat.vocabulary", "Lexicon"),
+    "returnn.datasets.map": _from("datasets", "MapDatasetBase"),
+    "returnn.datasets.util.vocabulary": _VOCABULARY,
+    "returnn.pretrain": _from("compat.utilities", "WrapEpochValue"),
+    "returnn.tensor": _DATA,
+    "returnn.tf.compat": _from("compat.tf1", "tf", v1="tf.compat.v1", v2="tf.compat.v2"),
+    "returnn.tf.horovod": _from("compat.utilities", get_ctx="OneProcess"),
+    "returnn.tf.util.basic": TF_UTIL,
+    "returnn.tf.util.data": _DATA,
+    "returnn.util.basic": (
+        _from("compat.utilities", "PY3 cf cleanup_env_var_path load_txt_vector", py2_utf8_str_to_unicode="as_text")
+        | _from("compat.numbers_dict", "NumbersDict")
+        | _from("compat.importing", "generic_import_module")
+    ),
 }
-_OTHER_BACKENDS = ("returnn.frontend", "returnn.torch")
+# From before RETURNN was a package. For a while they were also "returnn.NAME".
+_FLAT = {
+    "Config": "returnn.config",
+    "GeneratingDataset": "returnn.datasets.generating",
+    "LmDataset": "returnn.datasets.lm",
+    "Pretrain": "returnn.pretrain",
+    "TFCompat": "returnn.tf.compat",
+    "TFHorovod": "returnn.tf.horovod",
+    "TFUtil": "returnn.tf.util.basic",
+    "Util": "returnn.util.basic",
+}
+MODULES |= {prefix + flat: MODULES[name] for flat, name in _FLAT.items() for prefix in ("", "returnn.")}
+MODULES = {name.rsplit(".", depth)[0]: {} for name in MODULES for depth in range(1, 4)} | MODULES
+ROOTS = frozenset(name for name in MODULES if "." not in name)
+
+_OTHER_BACKEND = "belongs to RETURNN's PyTorch backend and get_model. Only `network` dicts run here."
+_REFUSED = {
+    "returnn.frontend": _OTHER_BACKEND,
+    "returnn.torch": _OTHER_BACKEND,
+    "returnn.import_": "downloads code, which is not supported. Clone that code, and put its folder on sys.path.",
+}
 
 
-class StandInFinder(importlib.abc.MetaPathFinder, importlib.abc.Loader):
-    def find_spec(self, name: str, path: Any = None, target: Any = None) -> importlib.machinery.ModuleSpec | None:
-        if name in MODULES:
-            return importlib.machinery.ModuleSpec(name, self, is_package=True)
-        if name in _OTHER_BACKENDS:
-            raise UserError(
-                f"{name} belongs to RETURNN's PyTorch backend and get_model. Only `network` dicts run here."
-            )
-        if name.startswith("returnn."):
-            raise ModuleNotFoundError(f"RETURNN's module {name} is not supported. {suggest(name, MODULES)}", name=name)
-        return None
-
-    def exec_module(self, module: ModuleType) -> None:
-        vars(module).update(__all__=list(MODULES[module.__name__]), __getattr__=functools.partial(_find, module))
+@functools.cache
+def stand_in(name: str) -> ModuleType:
+    for refused, reason in _REFUSED.items():
+        if f"{name}.".startswith(f"{refused}."):
+            raise UserError(f"{refused} {reason}")
+    if name not in MODULES:
+        raise ModuleNotFoundError(f"RETURNN's module {name} is not supported. {suggest(name, MODULES)}", name=name)
+    module = ModuleType(name)
+    vars(module).update(__all__=list(MODULES[name]), __getattr__=functools.partial(_find, name))
+    return module
 
 
-def _find(module: ModuleType, name: str) -> Any:
-    names = MODULES[module.__name__]
-    if name not in names:
-        raise AttributeError(f"{module.__name__}.{name} is not supported. {suggest(name, names)}")
-    home, attribute = names[name].split(":")
-    return getattr(importlib.import_module(home), attribute)
+def require(module: ModuleType, names: Iterable[str]) -> None:
+    """Python's own message for `from MODULE import NAME` would hide ours."""
+    try:
+        for name in set(names) - {"*"}:
+            getattr(module, name)
+    except AttributeError as error:
+        raise ImportError(str(error)) from None
+
+
+def _find(module: str, name: str) -> Any:
+    if (inner := f"{module}.{name}") in MODULES or inner in _REFUSED:
+        return stand_in(inner)
+    if name not in MODULES[module]:
+        raise AttributeError(f"{module}.{name} is not supported. {suggest(name, MODULES[module])}")
+    home, path = MODULES[module][name].split(":")
+    return functools.reduce(getattr, path.split("."), importlib.import_module(f"returnn_tf.{home}"))

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from returnn_tf import compat
+from returnn_tf.compat.importing import adopting_modules, config_builtins
 from returnn_tf.config.settings import Config
 from returnn_tf.errors import UserError, describe_failure
 
@@ -48,8 +49,10 @@ def _load(path: Path, config: Config, included_by: tuple[Path, ...] = ()) -> Non
 
 def _execute(source: bytes, path: Path, config: Config) -> None:
     config.typed_dict.update(config=config, __file__=str(path), __name__="__returnn_config__")
+    config.typed_dict.setdefault("__builtins__", config_builtins())
     try:
-        exec(compile(source, str(path), "exec", dont_inherit=True), config.typed_dict)
+        with adopting_modules():
+            exec(compile(source, str(path), "exec", dont_inherit=True), config.typed_dict)
     except SyntaxError as error:
         line = (error.text or "").strip()
         raise UserError(f"{error.filename or path}:{error.lineno or 1}: SyntaxError: {error.msg}\n    {line}") from None
