@@ -63,8 +63,10 @@ def compile_network(
     root = Scope(Compilation(config, extern_data, version), layers, mode, record, agenda=[])
     outputs = list(outputs)
     with blame(Place.setting("network")):
-        root.demand([*outputs, *root.roots()])
-        root.demand_extra_nets()
+        root.demand(outputs)
+        if mode.stepwise is None:
+            root.demand(root.roots())
+            root.demand_extra_nets()
         if not root.agenda:
             raise UserError('The network needs a layer named "output", or one with a loss or is_output_layer.')
         tasks.run(root.work_off_agenda())

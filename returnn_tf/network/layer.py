@@ -25,6 +25,8 @@ class Mode:
     train: bool = False  # dropout and batch statistics are on
     search: bool = False  # choices search, rather than take their targets
     score: bool = False  # a pass that computes the losses: training, dev or the eval task
+    stepwise: str | None = None  # the path of a rec layer whose steps a decoder runs, making the choices itself
+    foreign_state: bool = False  # what layers keep between batches is written by a decoder, in RASR's layout
 
 
 class Origin(NamedTuple):
