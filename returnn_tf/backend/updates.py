@@ -56,27 +56,36 @@ class Updater:
             self.state[self._key(first, "updates")] = tf.Variable(0, dtype=tf.int64)
 
     def __call__(self, results: Tensors, read: Mapping[str, tf.Tensor]) -> Tensors:
+        gradients = self.gradients(results["objective"], read)
+        # A variable that is still being read would have to be copied.
+        with tf.control_dependencies([*gradients.values(), *results.values(), *self.checks(results["objective"])]):
+            self.apply(gradients)
+            return assigning(self._model)(results, read)
+
+    def gradients(self, objective: tf.Tensor, read: Mapping[str, tf.Tensor]) -> dict[str, tf.Tensor]:
         names = [name for name in self._rules if name in read]
-        found = zip(names, tf.gradients(results["objective"], [read[name] for name in names]), strict=True)
-        gradients = {name: tf.convert_to_tensor(gradient) for name, gradient in found if gradient is not None}
+        found = zip(names, tf.gradients(objective, [read[name] for name in names]), strict=True)
+        return {name: tf.convert_to_tensor(gradient) for name, gradient in found if gradient is not None}
+
+    def checks(self, objective: tf.Tensor) -> list[tf.Operation]:
+        """What must pass before anything changes."""
+        return [require_finite(objective)] if self._only_if_finite else []
+
+    def apply(self, gradients: Mapping[str, tf.Tensor]) -> None:
         clips = any(rule.treatment.gradient_clip_global_norm for rule in self._rules.values())
         norm = tf.linalg.global_norm(list(gradients.values())) if clips else None
         step, rate = self._model.global_step.read_value(), self.learning_rate.read_value()
         rate = self._rate_of_step(rate, step) if self._rate_of_step else rate
-        checks = [require_finite(results["objective"])] if self._only_if_finite else []
-        # A variable that is still being read would have to be copied.
-        with tf.control_dependencies([*gradients.values(), *results.values(), *checks]):
-            for (optimizer, steps), group in self._groups.items():
-                own = {name: gradients[name] for name in group if name in gradients}
-                update = functools.partial(
-                    self._update, rate=_rate(optimizer, rate), norm=norm, count=self._slot(group[0], "updates")
-                )
-                if steps == 1:
-                    update(own)
-                else:
-                    self._accumulate(own, update, due=step % steps == steps - 1)
-            self._model.global_step.assign_add(1)
-            return assigning(self._model)(results, read)
+        for (optimizer, steps), group in self._groups.items():
+            own = {name: gradients[name] for name in group if name in gradients}
+            update = functools.partial(
+                self._update, rate=_rate(optimizer, rate), norm=norm, count=self._slot(group[0], "updates")
+            )
+            if steps == 1:
+                update(own)
+            else:
+                self._accumulate(own, update, due=step % steps == steps - 1)
+        self._model.global_step.assign_add(1)
 
     def _key(self, name: str, slot: str) -> str:
         return f"{name}/{type(self._rules[name].optimizer).__name__}/{slot}"
