@@ -20,7 +20,7 @@ T = TypeVar("T")
 @functools.cache
 def option_types(cls: Any) -> dict[str, Any]:
     hints = typing.get_type_hints(cls)
-    return {field.name: hints[field.name] for field in dataclasses.fields(cls) if field.init}
+    return {field.name: hints[field.name] for field in dataclasses.fields(cls) if field.init and field.name[0] != "_"}
 
 
 @functools.cache

@@ -37,6 +37,7 @@ _ORDER_OPTIONS: dict[str, Any] = {
     "epoch_wise_filter": {},
 }
 _BYTES_PER_READ, _FEWEST_PER_READ, _MOST_PER_READ = 2**23, 16, 1024
+_SEEDS_PER_RANK = 1_000_003  # more than any run has epochs
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -55,6 +56,7 @@ class Dataset(ABC):
     epoch_wise_filter: dict[Any, Any] | None = None
     chunking: Chunking | None = None
     min_chunk_size: PerKey | None = None
+    _reader: int = 0  # the rank whose own seeds these are
 
     unsupported: ClassVar[tuple[str, ...]] = ()
     without_effect: ClassVar[tuple[str, ...]] = ()
@@ -165,7 +167,16 @@ class Dataset(ABC):
         return order[shard[0] :: shard[1]]
 
     def seed(self, epoch: int) -> int:
-        return epoch + (self.random_seed_offset or 0) if self.fixed_random_seed is None else self.fixed_random_seed
+        if self.fixed_random_seed is not None:
+            return self.fixed_random_seed
+        return epoch + (self.random_seed_offset or 0) + self._reader * _SEEDS_PER_RANK
+
+    def seeded_for(self, rank: int) -> Dataset:
+        """With seeds that no other rank has, also for the datasets inside it."""
+        return self if rank == self._reader else dataclasses.replace(self, _reader=rank)
+
+    def seeded_like(self, outer: Dataset) -> Dataset:
+        return self.seeded_for(outer._reader)
 
     def draws(self, epoch: int, *where: int) -> np.random.RandomState:
         """Random numbers for the data itself. They do not depend on what else was read before."""

@@ -64,7 +64,7 @@ class DistributeFilesDataset(Dataset):
     def _open(self, items: list[Any]) -> Dataset:
         with user_code():
             spec = self.get_sub_epoch_dataset(items)
-        return open_inner(spec, self.name)
+        return open_inner(self, spec, self.name)
 
     @cached_property
     def _sample(self) -> Dataset:

@@ -60,7 +60,13 @@ def _batches(
                 Piece(sequence, piece.lengths, piece.starts) for piece, sequence in zip(members, read, strict=True)
             ]
         yield _collate(members, streams, join and all(len(set(piece.lengths)) == 1 for piece in members), progress)
-    if number is None and dataset.random_access and (count := len(dataset.order(epoch, shard))):
+    if number is None and shard == WHOLE:
+        require_empty(dataset, epoch)
+
+
+def require_empty(dataset: Dataset, epoch: int) -> None:
+    """For an epoch that gave no batch, on any rank."""
+    if dataset.random_access and (count := len(dataset.order(epoch))):
         mend = "Check max_seq_length, min_seq_length and bucket_batching."
         raise UserError(f"All {count} sequences of {dataset.name} in epoch {epoch} are empty or dropped. {mend}")
 

@@ -12,8 +12,8 @@ from returnn_tf.errors import UserError, suggest
 from returnn_tf.log import log
 
 
-def open_inner(spec: Any, name: str) -> Dataset:
-    inner = make_dataset(spec, name)
+def open_inner(outer: Dataset, spec: Any, name: str) -> Dataset:
+    inner = make_dataset(spec, name).seeded_like(outer)
     if inner.chunking or inner.min_chunk_size:
         log.warning(f"Warning: chunking has no effect inside the dataset {name}. Set it on the outermost dataset.")
     return inner
@@ -22,7 +22,7 @@ def open_inner(spec: Any, name: str) -> Dataset:
 def open_part(whole: Dataset, name: object, spec: Any) -> Dataset:
     """A dataset with random access. Errors in its options name it."""
     try:
-        part = open_inner(spec, f"{whole.name}/{name}")
+        part = open_inner(whole, spec, f"{whole.name}/{name}")
         if not part.streams:
             raise UserError("It has no streams.")
         if not part.random_access:

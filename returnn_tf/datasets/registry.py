@@ -48,7 +48,9 @@ _WITHOUT_EFFECT = {"estimated_num_seqs", "use_cache_manager", "cache_byte_size"}
 _TURNED_OFF = {"window": 1, "context_window": 0, "shuffle_frames_of_nseqs": 0, "chunking_variance": 0}
 
 
-def open_dataset(spec: Any, *, name: str, config: Config, default_ordering: str = "default") -> Dataset:
+def open_dataset(
+    spec: Any, *, name: str, config: Config, default_ordering: str = "default", seeded_for: int = 0
+) -> Dataset:
     """The dataset of the setting `name`. Its options are checked and its files are found, but no data is read."""
     for key, off in _TURNED_OFF.items():
         with blame(Place.setting(key)):
@@ -57,7 +59,7 @@ def open_dataset(spec: Any, *, name: str, config: Config, default_ordering: str 
         if isinstance(spec, str) and spec.startswith("config:"):
             with user_code():
                 spec = eval(spec.removeprefix("config:"), config.typed_dict)
-        dataset = make_dataset(spec, name).with_default_ordering(default_ordering)
+        dataset = make_dataset(spec, name).seeded_for(seeded_for).with_default_ordering(default_ordering)
         if not dataset.streams:
             raise UserError("The dataset has no streams.")
     return dataset

@@ -32,7 +32,7 @@ class _Wrapper(Dataset):
 
     @cached_property
     def inner(self) -> Dataset:
-        inner, options = open_inner(self.dataset, self.name), self.order_options()
+        inner, options = open_inner(self, self.dataset, self.name), self.order_options()
         for option, value in inner.order_options().items():
             if options.get(option, value) != value:
                 raise UserError(f"The inner dataset sets {option} too, to another value. Remove one.", option=option)
