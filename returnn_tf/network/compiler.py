@@ -38,10 +38,11 @@ class Network:
         if not terms:
             message = 'No layer has a loss to train on. Give one a "loss", such as "ce", and a "target".'
             raise UserError(message, place=Place.setting("network"))
-        for info in self.parameters.values():
-            if info.l2 and with_penalties:
-                terms.append(info.l2 * ops.reduce(ops.elementwise("square", info.value), "sum", info.value.dims))
-        return sum(terms[1:], terms[0])
+        return sum([*terms[1:], *(self.penalties() if with_penalties else ())], terms[0])
+
+    def penalties(self) -> list[Value]:
+        penalized = (info for info in self.parameters.values() if info.l2)
+        return [x.l2 * ops.reduce(ops.elementwise("square", x.value), "sum", x.value.dims) for x in penalized]
 
 
 def compile_network(

@@ -90,6 +90,7 @@ class Score:
     objective: Value | None
     path: str  # of the layer, as messages name it
     loss: str
+    is_mean: bool  # whether the objective is divided by `count`, and so does not add up over batches
 
 
 def total(x: Value) -> Value:
@@ -113,4 +114,5 @@ def summarize(use: LossUse) -> Score:
     if score is not None and weight:
         objective = score * weight / ops.maximum(count, 1e-20) if options.use_normalized_loss else score * weight
     name = (use.ctx.scope.score_prefix + use.ctx.name).strip("\0")
-    return Score(name, score, error, count, objective, use.ctx.path, str(shared.loss))
+    is_mean = options.use_normalized_loss and options.custom_norm_factor is None
+    return Score(name, score, error, count, objective, use.ctx.path, str(shared.loss), is_mean)
