@@ -13,8 +13,8 @@ from returnn_tf.config import Config
 from returnn_tf.errors import Place, UserError
 
 
-def start_tensorflow(config: Config) -> frozenset[str]:
-    """Returns the native ops that graphs may use. They are for the CPU, so a GPU gets none."""
+def configure_tensorflow(config: Config) -> None:
+    """Imports it, and runs nothing, so that its devices can still be chosen."""
     device = config.get("device", str)
     if device not in (None, "cpu", "gpu"):
         raise UserError(f'The device is "cpu" or "gpu", not {device!r}.', place=Place.setting("device"))
@@ -31,6 +31,15 @@ def start_tensorflow(config: Config) -> frozenset[str]:
             tf.config.threading.set_inter_op_parallelism_threads(
                 session.get("inter_op_parallelism_threads", _threads())
             )
+
+
+def start_tensorflow(config: Config) -> frozenset[str]:
+    """Returns the native ops that graphs may use. They are for the CPU, so a GPU gets none."""
+    configure_tensorflow(config)
+    import tensorflow as tf
+
+    device = config.get("device", str)
+    with quiet_tensorflow():
         gpus = [] if device == "cpu" else tf.config.list_logical_devices("GPU")
     if device == "gpu" and not gpus:
         raise UserError("TensorFlow finds no GPU. Use ++device cpu to run without.", place=Place.setting("device"))
