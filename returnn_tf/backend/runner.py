@@ -37,7 +37,13 @@ class Runner:
     """The result ("kept", NAME) is what the source `Kept` of that name gives in the next batch."""
 
     def __init__(
-        self, program: Program, model: Model, native_ops: frozenset[str], finish: Finish | None = None
+        self,
+        program: Program,
+        model: Model,
+        native_ops: frozenset[str],
+        finish: Finish | None = None,
+        *,
+        bfloat16: bool = False,
     ) -> None:
         inputs = {_key(node.op): node.op for node in program.nodes if isinstance(node.op, (Stream, Kept))}
         self._inputs = list(inputs.values())
@@ -55,7 +61,7 @@ class Runner:
                 return read[op.name] if isinstance(op, Parameter) else fed[_key(op)]
 
             with seeded_draws(seed):
-                results = lower(program.wires, Environment(feed, native_ops))
+                results = lower(program.wires, Environment(feed, native_ops, bfloat16=bfloat16))
                 results = finish(results, read) if finish else results
             self._keys = list(results)
             return list(results.values())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections import ChainMap
 from collections.abc import Callable, Iterable, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ from typing import Any, TypeVar
 
 import tensorflow as tf
 
+from returnn_tf.backend.precision import PRODUCTS, in_bfloat16
 from returnn_tf.backend.tensor import Named
 from returnn_tf.graph.node import Loops, Node, Primitive, Wire, ancestors
 from returnn_tf.graph.primitives.sources import Source
@@ -24,6 +26,7 @@ class Environment:
 
     feed: Callable[[Source], tf.Tensor]  # gives a Stream, Counter or Parameter, in the order of its template
     native_ops: frozenset[str] = frozenset()  # of NATIVE_OPS. All else takes its form in stock ops
+    bfloat16: bool = False  # for products
 
 
 NATIVE_OPS = frozenset({"lstm", "linear", "edit_distance", "ctc"})
@@ -62,6 +65,9 @@ class Walk:
     def _lower(self, node: Node) -> Sequence[Named]:
         if control := _CONTROL_RULES.get(type(node.op)):
             results = control(node.op, node, self)
+        elif self.environment.bfloat16 and isinstance(node.op, PRODUCTS):
+            stock = functools.partial(_RULES[type(node.op)], node.op, Environment(self.environment.feed))
+            results = in_bfloat16(stock, [self[wire] for wire in node.inputs])
         else:
             results = _RULES[type(node.op)](node.op, self.environment, *map(self.__getitem__, node.inputs))
         results = [results] if isinstance(results, Named) else results
