@@ -77,6 +77,8 @@ class Choice(Layer):
     explicit_search_sources: Sequence[Value] | None = None
     """Layers whose choices come before this one."""
     explicit_search_source: Value | None = None
+    score_dependent: bool = True
+    """If off, a [step-by-step graph](rasr.md) has an input for this choice's label, but no output for its scores."""
 
     inputs = "separate"
     recurrent = True
@@ -84,9 +86,13 @@ class Choice(Layer):
 
     def unread(self, ctx: Context) -> Collection[str]:
         for_search = ["prefix", "explicit_search_sources", "explicit_search_source"]
+        if self._is_for_decoder(ctx) and not self.score_dependent:
+            return ["from", *for_search]
         return () if self._searches(ctx) else for_search if self._samples(ctx) else ["from", *for_search]
 
     def build(self, ctx: Context) -> Task[Value | None]:
+        if self._is_for_decoder(ctx):
+            return _exposed(ctx, self._decided(ctx))
         searches, truths = self._searches(ctx), []
         if (self.cheating or not searches) and not ctx.target_names:
             raise UserError("Without search, and with cheating, a choice reads its target. This one has none.")
@@ -100,15 +106,26 @@ class Choice(Layer):
             labels = ctx.sources if self.input_type == "regression" else self._search(ctx, truths)
         else:
             labels = [self._sampled(ctx, *pair) for pair in zip(ctx.sources, truths, strict=False)] or truths
-        for i, label in enumerate(labels):
-            ctx.expose(f"out_{i}", label)
-        return labels[0]
+        return _exposed(ctx, labels)
 
     def guess(self, ctx: Context) -> Value | None:
         return super().guess(ctx) if self.input_type == "regression" else guessed_labels(ctx, ctx.declared_dim)
 
     def _searches(self, ctx: Context) -> bool:
         return ctx.mode.search if self.search is None else self.search
+
+    def _is_for_decoder(self, ctx: Context) -> bool:
+        in_its_loop = ctx.scope.trace is not None and ctx.scope.trace.path == ctx.mode.stepwise
+        return in_its_loop and self._searches(ctx) and self.input_type != "regression"
+
+    def _decided(self, ctx: Context) -> list[Value]:
+        assert ctx.step is not None
+        name = ctx.path.removeprefix(f"{ctx.mode.stepwise}/")
+        if not self.score_dependent:
+            return [ctx.step.decided(name, ctx.out_dim(), None)]
+        self._check_sources(ctx)
+        scores = [self._log_probabilities(ctx, i) for i in range(len(ctx.sources))]
+        return [ctx.step.decided(name + f"_{i}" * (len(scores) > 1), x.feature, x) for i, x in enumerate(scores)]
 
     def _samples(self, ctx: Context) -> bool:
         return ctx.mode.train and isinstance(self.scheduled_sampling, Mapping) and bool(self.scheduled_sampling)
@@ -121,10 +138,13 @@ class Choice(Layer):
             x = ops.reduce(noisy, "argmax", [x.feature])
         return ops.where(ctx.random([ctx.batch]) < options.gold_mixin_prob, *ctx.align([truth, x]))
 
-    def _search(self, ctx: Context, truths: list[Value]) -> list[Value]:
+    def _check_sources(self, ctx: Context) -> None:
         if self.beam_size < 1 or not ctx.sources or any(x.data.own_axes != (x.data.feature,) for x in ctx.sources):
             found = ", ".join(str(x.data) for x in ctx.sources)
             raise UserError(f"A choice needs a beam_size of at least 1, and sources [B, F]. It has {found or 'none'}.")
+
+    def _search(self, ctx: Context, truths: list[Value]) -> list[Value]:
+        self._check_sources(ctx)
         parent, dim = beam_to_extend(ctx, *ctx.sources), ctx.dim("beam", self.beam_size, "beam")
         scores = [self._label_scores(ctx, i) for i in range(len(ctx.sources))]
         joint, decode = (scores[0], lambda chosen: [chosen]) if len(scores) == 1 else self._combinations(ctx, scores)
@@ -135,11 +155,14 @@ class Choice(Layer):
             chosen = replace(chosen, live=ctx.step.live)
         return decode(chosen)
 
-    def _label_scores(self, ctx: Context, i: int) -> Value:
-        x, step = ctx.sources[i], ctx.step
+    def _log_probabilities(self, ctx: Context, i: int) -> Value:
+        x = ctx.sources[i]
         labels = (ctx.targets[i].data.sparse if i < len(ctx.targets) else None) or x.feature
         scores = ops.log_probabilities(x, self.input_type)
-        scores = ops.rename(scores, {x.feature: labels}) if labels.size == x.feature.size else scores
+        return ops.rename(scores, {x.feature: labels}) if labels.size == x.feature.size else scores
+
+    def _label_scores(self, ctx: Context, i: int) -> Value:
+        scores, step = self._log_probabilities(ctx, i), ctx.step
         label = ops.positions(scores.feature)
         if self.prefix is not None and i == 0:
             with blame(option="prefix"):
@@ -198,6 +221,12 @@ class Choice(Layer):
         true_pair = ops.where(starting, 0, int(parent.dim) - 1) * int(candidates.labels) + truths[0]
         others = candidates.best(dim, but=true_pair if self.cheating == "exclusive" else None)
         return ops.where(ops.positions(dim) < int(dim) - 1, others, true_pair)
+
+
+def _exposed(ctx: Context, labels: Sequence[Value]) -> Value:
+    for i, label in enumerate(labels):
+        ctx.expose(f"out_{i}", label)
+    return labels[0]
 
 
 def _scaled(scores: Value, factor: float) -> Value:

@@ -58,6 +58,8 @@ class Rec(Layer):
     """Lets work that is on no cycle run outside the loop. That is a matter of speed only."""
     back_prop: bool | None = None
     """If False, no gradient passes."""
+    reverse_stochastic_var_order: bool = False
+    """A [step-by-step graph](rasr.md) lists the unit's choices last first."""
     cheating: bool | str = False
     """Has no effect here: the option of `choice` does it all. Nor have the next two."""
     unroll: bool = False
@@ -95,9 +97,10 @@ class Rec(Layer):
         for option in ("unit_opts", "initial_state", "forward_weights_init", "recurrent_weights_init", "bias_init"):
             if getattr(self, option) is not None:
                 raise UserError("This is an option of a named unit. In a dict, each layer has its own.", option=option)
-        frames = yield self._frames(ctx, layers)
+        stepwise = ctx.path == ctx.mode.stepwise  # a decoder ends the loop, and has no targets
+        frames = yield self._frames(ctx, layers, stepwise)
         open_ended = frames is None or ("end" in layers and _searches_freely(ctx, layers))
-        limit = (yield self._limit(ctx, frames, "end" in layers)) if open_ended else frames.counts
+        limit = (yield self._limit(ctx, frames, stepwise or "end" in layers)) if open_ended else frames.counts
         if limit is None:
             return None
         time = ctx.dim("time") if open_ended else frames.dim
@@ -105,14 +108,16 @@ class Rec(Layer):
             time = self.axis
         rows = ctx.rows_of(ctx.input) if ctx.sources else ctx.batch
         steps = ctx.dim("steps", (frames and frames.dim.size) or None)
-        shape = LoopShape(steps, rows, limit, frames, time, open_ended, reverse=self.direction == -1)
+        shape = LoopShape(
+            steps, rows, limit, frames, time, open_ended, self.direction == -1, self.reverse_stochastic_var_order
+        )
         if shape.reverse and open_ended:
             raise UserError("A loop that finds its own end cannot run backwards.", option="direction")
         move = self.optimize_move_layers_out
         move = ctx.config.get("optimize_move_layers_out", bool, True) if move is None else move
         return (yield Unit(ctx, layers, shape, ctx.input if ctx.sources else None, self.include_eos, move).build())
 
-    def _frames(self, ctx: Context, layers: Mapping[str, Any]) -> Task[Extent | None]:
+    def _frames(self, ctx: Context, layers: Mapping[str, Any], stepwise: bool) -> Task[Extent | None]:
         """The axis that the loop runs over: that of its input, its `axis`, or its target. None if it finds its own."""
         if ctx.sources:
             if (dim := self._source_axis(ctx)) is None:
@@ -128,6 +133,8 @@ class Rec(Layer):
             ):
                 unstacked: Built = yield ctx.scope.lookup(given["from"].removeprefix("base:"))
                 return unstacked.value.extent(ctx.axis(unstacked.value, given.get("axis") or self.axis or "T"))
+        if stepwise:
+            return None
         extern_data = ctx.scope.compilation.extern_data
         bounded = "end" in layers or self.max_seq_len is not None or self.max_seq_len_via is not None
         candidates = [] if bounded and _searches_freely(ctx, layers) else ctx.targets[:1]

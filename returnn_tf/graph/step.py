@@ -17,9 +17,10 @@ from returnn_tf.graph.node import apply
 from returnn_tf.graph.ops.beams import bare
 from returnn_tf.graph.primitives.layout import Slice
 from returnn_tf.graph.primitives.loops import Append, Carried, Frame, StepIndex
+from returnn_tf.graph.primitives.outside import Decided
 from returnn_tf.graph.primitives.sources import SizeOf
 from returnn_tf.graph.value import Beam, Extent, Value, bind, constant
-from returnn_tf.tensor import Dim
+from returnn_tf.tensor import Data, Dim
 
 SCORES, ENDED, LENGTH = ("beam", "scores"), ("end", "flags"), ("end", "length")
 
@@ -35,6 +36,7 @@ class LoopShape:
     time: Dim  # the axis of its results
     open_ended: bool  # the lengths of its results are found by running it
     reverse: bool = False  # the first step gets each sequence's last frame
+    reverse_decisions: bool = False  # a decoder gets the step's choices last first
 
     @functools.cached_property
     def extent(self) -> Extent:
@@ -57,6 +59,7 @@ class Step:
         self.initial: dict[Hashable, Value] = {}
         self.updated: dict[Hashable, Value] = {}
         self.normalizes_scores = False
+        self._decisions = 0
         self.incoming: Beam | None = None
         self.live: tuple[Value, ...] = ()
         if types.beam is not None:
@@ -137,6 +140,14 @@ class Step:
         if self.beam is None:
             self.beam = ops.start_beam(self.shape.batch, Dim.keyed((self.shape.steps, "start"), "beam", 1, "beam"))
         return self.beam
+
+    def decided(self, name: str, classes: Dim, scores: Value | None) -> Value:
+        """The label that a decoder picks in this step."""
+        self._decisions += -1 if self.shape.reverse_decisions else 1
+        batch = self.shape.batch
+        op = Decided(self.shape.steps, name, Data((batch.dim,), "int32", classes), self._decisions)
+        operands = [] if scores is None else [ops.broadcast(scores, [batch]).wire]
+        return Value(apply(op, *operands), {batch.dim: batch}, live=self.live)
 
     def end(self, flag: Value | None, *, include_eos: bool) -> None:
         """Closes the step of an open-ended loop. A hypothesis ends where the flag holds."""

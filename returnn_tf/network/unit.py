@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -35,6 +35,8 @@ class Trace:
     errors: list[UserError] = field(default_factory=list)
     unresolved: dict[tuple[Scope, str], None] = field(default_factory=dict)  # layers that were guessed or skipped
     read: dict[Hashable, tuple[Scope, str]] = field(default_factory=dict)  # with "prev:", by the key of their carry
+    # A value of the step, and what keeps state for the next batch once it has that value for all steps.
+    keepers: list[tuple[Value, Callable[[Value], Mapping[str, Value]]]] = field(default_factory=list)
 
     def previous(self, scope: Scope, name: str) -> Built | None:
         if scope.trace is not self:
@@ -140,12 +142,13 @@ class Unit:
         for use in record.losses:
             visible += [use.output, use.target, *references.values_in(use.loss)]
         visible += [x for tap in record.taps for x in tap.values.values()]
+        visible += [x for x, _ in trace.keepers]
         loop = FinishedLoop(step, visible, include_eos=self.include_eos, may_move_work=self.may_move_work)
 
         def whole(x: Value) -> Value:
             return loop.stack(x) if step.varies(x) else x
 
-        for use in record.losses:
+        for use in record.losses if trace.path != self.ctx.mode.stepwise else ():
             if loop.beam is None or use.loss.takes_beam:
                 options = references.with_values(use.loss, whole)
                 outer.losses.append(LossUse(use.ctx, options, loop.stack(use.output), whole(use.target)))
@@ -153,6 +156,8 @@ class Unit:
             outer.declare(info)
         outer.taps += [Tap({name: whole(x) for name, x in tap.values.items()}, tap.open) for tap in record.taps]
         outer.kept.update({name: loop.last((name, _AT_END)) for name in record.kept})
+        for x, keep in trace.keepers:
+            outer.kept.update(keep(loop.stack(x)))
         outer.traced.update(record.traced)
         self.ctx.origins.append(Origin(scope.path_of("output")))
         outer.assignments.update(record.assignments)
