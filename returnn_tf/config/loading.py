@@ -19,7 +19,7 @@ _STRING_OR_COMMENT = re.compile(r'("(?:[^"\\\n]|\\.)*")|//[^\n]*|#[^\n]*|/\*.*?\
 _SETTING_LINE = re.compile(r"([\w.-]+)\s+([^=\s].*)")
 
 
-def load_config(files: Sequence[str | Path], overrides: Mapping[str, str] | None = None) -> Config:
+def load_config(files: Sequence[str | Path], overrides: Mapping[str, Any] | None = None) -> Config:
     """Later files override earlier ones. `overrides` (from `++key value`) are visible to the files, and win."""
     overrides = overrides or {}
     config = Config(dict(overrides))
@@ -105,9 +105,9 @@ def _read_lines(text: str, config: Config, paths: tuple[Path, ...]) -> None:
         _load(other, config, paths)
 
 
-def _override(key: str, text: str, old: Any) -> Any:
-    """Text stays text, unless the config gave the key a value of another type."""
-    if old is None or isinstance(old, str):
+def _override(key: str, text: Any, old: Any) -> Any:
+    """Text stays text, unless the config gave the key a value of another type. What is no text stays as it is."""
+    if old is None or isinstance(old, str) or not isinstance(text, str):
         return text
     if isinstance(old, bool) and text in ("true", "false"):
         return text == "true"

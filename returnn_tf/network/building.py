@@ -46,7 +46,7 @@ def build_layer(ctx: Context) -> Task[Built | None]:
         reads = tuple(dict.fromkeys(ctx.origins + [origin for built in found.values() for origin in built.origins]))
         stored = tuple(op.name for x in ctx.parameters.values() if isinstance(op := x.wire.node.op, Parameter))
         loop = trace.path if trace else None
-        ctx.scope.record.traced[ctx.path] = Traced(definition.class_name, value, reads, loop, stored)
+        ctx.scope.record.traced[ctx.path] = Traced(definition.class_name, value, reads, loop, stored, ctx.place)
         target = next(iter(ctx.target_names), None)
         return Built(value, ctx.parts, ctx.parameters, ctx.last_state, target, first, (Origin(ctx.path),))
 

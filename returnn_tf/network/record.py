@@ -43,6 +43,7 @@ class Traced:
     reads: tuple[Origin, ...]
     loop: str | None  # the path of the rec layer around it
     parameters: tuple[str, ...]  # their names in the checkpoint
+    place: Place
 
 
 # Gets a batch's tags, and for each name an array for each sequence.
