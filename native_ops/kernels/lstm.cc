@@ -1,10 +1,8 @@
 #include "kernels/lstm.h"
 
 #include <algorithm>
-#include <stdexcept>
-#include <string>
-#include <vector>
 
+#include "kernels/lstm_schedule.h"
 #include "kernels/machine.h"
 #include "kernels/matmul.h"
 #include "kernels/row_list.h"
@@ -15,66 +13,6 @@ namespace {
 constexpr Index kGates = 4;
 constexpr Index kTaskUnits = 32;   // a multiple of every panel width
 constexpr double kCellWork = 200;  // one unit's gates, in multiply-adds
-
-// The real frames, in the order of work. Step s holds the s-th real frame of each sequence that has one. Longer
-// sequences come first, so row r is the same sequence in every step, and masks play no further part.
-class Schedule {
- public:
-  explicit Schedule(const Lstm& lstm) : lstm_(lstm), is_real_(lstm.frames * lstm.batch) {
-    if (lstm.start < 0 || lstm.step == 0) {
-      throw std::invalid_argument("start must not be negative and step must not be 0, but they are " +
-                                  std::to_string(lstm.start) + " and " + std::to_string(lstm.step) + ".");
-    }
-    std::vector<Index> lengths(lstm.batch);
-    for (Index i = lstm.start; i < lstm.frames; i += std::abs(lstm.step)) {
-      for (Index b = 0; b < lstm.batch; ++b) {
-        const float mask = lstm.mask[frame(i, b)];
-        if (mask != 0 && mask != 1) throw std::invalid_argument("the mask must hold only 0 and 1.");
-        is_real_[frame(i, b)] = mask == 1;
-        lengths[b] += mask == 1;
-      }
-    }
-    for (Index b = 0; b < lstm.batch; ++b) {
-      if (lengths[b] > 0) sequences.push_back(b);
-    }
-    std::stable_sort(sequences.begin(), sequences.end(), [&](Index a, Index b) { return lengths[a] > lengths[b]; });
-    std::vector<Index> next(lstm.batch);
-    for (Index rows = sequences.size(); rows > 0;) {
-      for (Index row = 0; row < rows; ++row) {
-        const Index b = sequences[row];
-        while (!is_real_[frame(next[b], b)]) ++next[b];
-        frames.push_back(frame(next[b]++, b));
-      }
-      begins_.push_back(frames.size());
-      while (rows > 0 && lengths[sequences[rows - 1]] == steps()) --rows;
-    }
-  }
-
-  Index steps() const { return begins_.size() - 1; }
-  Index begin(Index step) const { return begins_[step]; }
-  Index rows(Index step) const { return 0 <= step && step < steps() ? begins_[step + 1] - begins_[step] : 0; }
-
-  // Where in [T * B] sequence b has its i-th frame, counted in the direction of the recurrence.
-  Index frame(Index i, Index b) const { return (lstm_.step > 0 ? i : lstm_.frames - 1 - i) * lstm_.batch + b; }
-  bool is_real(Index frame) const { return is_real_[frame]; }
-
-  // For each real frame, the state that it starts from: a row of `initial` [B, N] or of `states` [T, B, N].
-  RowList<const float> previous(const float* initial, const float* states) const {
-    RowList<const float> list(initial, lstm_.units, sequences);
-    for (Index step = 1; step < steps(); ++step) {
-      for (Index row = 0; row < rows(step); ++row) list.append(states + frames[begin(step - 1) + row] * lstm_.units);
-    }
-    return list;
-  }
-
-  std::vector<Index> sequences;  // that have a real frame, by row
-  std::vector<Index> frames;     // step after step, as positions in [T * B]
-
- private:
-  const Lstm& lstm_;
-  std::vector<char> is_real_;
-  std::vector<Index> begins_{0};
-};
 
 // Splits one step by units. Odd steps run backwards, and so begin with the weights that are still in the cache.
 template <typename Task>

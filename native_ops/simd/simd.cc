@@ -1,6 +1,7 @@
 // Compiled with SIMD_NAME and SIMD_LANES set. Keep the standard library out of this file: see ALWAYS_INLINE.
 #include "simd/simd.h"
 
+#include "kernels/lstm_cell.h"
 #include "simd/vectors.h"
 
 #define UNROLLED _Pragma("GCC unroll 16")
@@ -87,23 +88,34 @@ void multiply(const BlockProduct& p) {
   }
 }
 
+struct VectorMath {
+  static ALWAYS_INLINE Floats sigmoid(Floats x) { return returnn_tf::sigmoid(x); }
+  static ALWAYS_INLINE Floats tanh(Floats x) { return returnn_tf::tanh(x); }
+};
+
+ALWAYS_INLINE Gates<Floats> load_gates(const float* source, Index stride, Index count) {
+  return {load(source, count), load(source + stride, count), load(source + 2 * stride, count),
+          load(source + 3 * stride, count)};
+}
+
+ALWAYS_INLINE void store_gates(float* target, Index stride, const Gates<Floats>& gates, Index count) {
+  store(target, gates.candidate, count);
+  store(target + stride, gates.input, count);
+  store(target + 2 * stride, gates.forget, count);
+  store(target + 3 * stride, gates.output, count);
+}
+
 void lstm_cells(const Cells& p) {
   const Index stride = p.gate_stride;
   for (Index row = 0; row < p.rows; ++row) {
     for (Index unit = 0; unit < p.units; unit += kLanes) {
       const Index count = p.units - unit;
       float* gates = p.gates[row] + unit;
-      const Floats candidate = tanh(load(gates, count));
-      const Floats input = sigmoid(load(gates + stride, count));
-      const Floats forget = sigmoid(load(gates + 2 * stride, count));
-      const Floats output = sigmoid(load(gates + 3 * stride, count));
-      const Floats c = forget * load(p.previous_c[row] + unit, count) + input * candidate;
-      store(gates, candidate, count);
-      store(gates + stride, input, count);
-      store(gates + 2 * stride, forget, count);
-      store(gates + 3 * stride, output, count);
+      const Gates<Floats> active = activate_gates<VectorMath>(load_gates(gates, stride, count));
+      const Floats c = cell_state(active, load(p.previous_c[row] + unit, count));
+      store_gates(gates, stride, active, count);
       store(p.c[row] + unit, c, count);
-      store(p.y[row] + unit, output * tanh(c), count);
+      store(p.y[row] + unit, cell_output<VectorMath>(active, c), count);
     }
   }
 }
@@ -126,18 +138,12 @@ void lstm_cell_gradients(const CellGradients& p) {
     if (row + 2 < p.rows) prefetch_row(p, row + 2);
     for (Index unit = 0; unit < p.units; unit += kLanes) {
       const Index count = p.units - unit;
-      const float* gates = p.gates[row] + unit;
-      const Floats candidate = load(gates, count), input = load(gates + stride, count);
-      const Floats forget = load(gates + 2 * stride, count), output = load(gates + 3 * stride, count);
-      const Floats previous_c = load(p.previous_c[row] + unit, count), tanh_c = tanh(load(p.c[row] + unit, count));
+      const Gates<Floats> gates = load_gates(p.gates[row] + unit, stride, count);
+      const Floats previous_c = load(p.previous_c[row] + unit, count), c = load(p.c[row] + unit, count);
       const Floats d_y = load(p.d_y[row] + unit, count) + load(p.d_y_from_next_step[row] + unit, count);
-      const Floats d_c = load(p.d_c[row] + unit, count) + d_y * output * (1.0f - tanh_c * tanh_c);
-      float* d_gates = p.d_gates[row] + unit;
-      store(d_gates, d_c * input * (1.0f - candidate * candidate), count);
-      store(d_gates + stride, d_c * candidate * input * (1.0f - input), count);
-      store(d_gates + 2 * stride, d_c * previous_c * forget * (1.0f - forget), count);
-      store(d_gates + 3 * stride, d_y * tanh_c * output * (1.0f - output), count);
-      store(p.d_c[row] + unit, d_c * forget, count);
+      const auto d = cell_gradient<VectorMath>(gates, previous_c, c, d_y, load(p.d_c[row] + unit, count));
+      store_gates(p.d_gates[row] + unit, stride, d.gates, count);
+      store(p.d_c[row] + unit, d.previous_c, count);
     }
   }
 }
