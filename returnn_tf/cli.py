@@ -26,6 +26,7 @@ class Command(NamedTuple):
 COMMANDS = {
     "check": Command("returnn_tf.cli:_check", "CONFIG...", "Finds mistakes in the network, and lists its layers"),
     "draw": Command("returnn_tf.cli:_draw", "CONFIG... [PICTURE.svg]", "Writes a picture of the network"),
+    "launch": Command("returnn_tf.cluster.launch:launch", "-n N CONFIG...", "Runs the task on N local workers"),
 }
 
 USAGE = "\n".join(

@@ -15,6 +15,7 @@ ORDER = [
     "graph",
     "compat",
     "config",
+    "cluster",
     "datasets",
     "network",
     "native",

@@ -20,8 +20,10 @@ _READ_ERRORS = (tf.errors.OpError, ValueError, RuntimeError, IndexError)
 
 
 class Model:
-    def __init__(self, values: Mapping[str, np.ndarray]) -> None:
-        self.variables = {name: tf.Variable(value, trainable=False) for name, value in values.items()}
+    def __init__(self, values: Mapping[str, np.ndarray], device: str | None = None) -> None:
+        self.device = device
+        with tf.device(device):
+            self.variables = {name: tf.Variable(value, trainable=False) for name, value in values.items()}
 
     @property
     def global_step(self) -> tf.Variable:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -49,6 +50,7 @@ class Runner:
         self._inputs = list(inputs.values())
         self._twins = _twin_axes([op for op in self._inputs if isinstance(op, Stream) and op.axis is None])
         self._keys: list[Hashable] = []
+        self._device = model.device
         self.kept: dict[str, np.ndarray] = {}
 
         def run(seed: tf.Tensor, *tensors: tf.Tensor) -> list[tf.Tensor]:
@@ -91,7 +93,7 @@ class Runner:
                     f"length, but have {a[row]} and {b[row]} in the sequence {tags[row]!r}."
                 )
         tensors = [tf.constant(array(op), op.data.dtype) for op in self._inputs]
-        with explained_failures(tags):
+        with explained_failures(tags), tf.device(self._device) if self._device else nullcontext():
             try:
                 outputs = self.function(tf.constant(seed, tf.int64), *tensors)
             except tf.errors.InvalidArgumentError as error:

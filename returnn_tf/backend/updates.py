@@ -62,6 +62,10 @@ class Updater:
             self.apply(gradients)
             return assigning(self._model)(results, read)
 
+    @property
+    def trained(self) -> list[str]:
+        return list(self._rules)
+
     def gradients(self, objective: tf.Tensor, read: Mapping[str, tf.Tensor]) -> dict[str, tf.Tensor]:
         names = [name for name in self._rules if name in read]
         found = zip(names, tf.gradients(objective, [read[name] for name in names]), strict=True)

@@ -56,7 +56,7 @@ class Dataset(ABC):
     epoch_wise_filter: dict[Any, Any] | None = None
     chunking: Chunking | None = None
     min_chunk_size: PerKey | None = None
-    _reader: int = 0  # the rank whose own seeds these are
+    _reader: Shard = WHOLE  # the rank whose own seeds these are
 
     unsupported: ClassVar[tuple[str, ...]] = ()
     without_effect: ClassVar[tuple[str, ...]] = ()
@@ -169,11 +169,11 @@ class Dataset(ABC):
     def seed(self, epoch: int) -> int:
         if self.fixed_random_seed is not None:
             return self.fixed_random_seed
-        return epoch + (self.random_seed_offset or 0) + self._reader * _SEEDS_PER_RANK
+        return epoch + (self.random_seed_offset or 0) + self._reader[0] * _SEEDS_PER_RANK
 
-    def seeded_for(self, rank: int) -> Dataset:
+    def seeded_for(self, reader: Shard) -> Dataset:
         """With seeds that no other rank has, also for the datasets inside it."""
-        return self if rank == self._reader else dataclasses.replace(self, _reader=rank)
+        return self if reader == self._reader else dataclasses.replace(self, _reader=reader)
 
     def seeded_like(self, outer: Dataset) -> Dataset:
         return self.seeded_for(outer._reader)

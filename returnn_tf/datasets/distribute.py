@@ -94,12 +94,13 @@ class DistributeFilesDataset(Dataset):
         raise AssertionError("there is no random access")
 
     def epoch(self, number: int, keys: Collection[str] | None = None, shard: Shard = WHOLE) -> Iterator[Sequence]:
-        rank, ranks = shard if self.distrib_shard_files else WHOLE
+        rank, ranks = (self._reader if shard == WHOLE else shard) if self.distrib_shard_files else WHOLE
+        dealer = self.seeded_for(WHOLE) if self.distrib_shard_files else self  # shares need one order on all ranks
         parts = self.partition_epoch or 1
         if len(self._items) < parts * ranks:
             raise UserError(f"{len(self._items)} files are too few for {parts} sub-epochs on each of {ranks} ranks.")
         ordering = Ordering.parse(self.seq_ordering or "default")
-        rng = random_state(self.seed(full_epoch(number, parts * ordering.hold)))
+        rng = random_state(dealer.seed(full_epoch(number, parts * ordering.hold)))
         order = ordering.permutation(len(self._items), lambda: self._sizes, rng)
         shares = np.split(order, even_cuts(self._sizes[order], parts * ranks))
         dataset = self._open([self._items[index] for index in shares[(number - 1) % parts * ranks + rank]])

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from returnn_tf.config import Config
-from returnn_tf.datasets.base import Dataset
+from returnn_tf.datasets.base import WHOLE, Dataset, Shard
 from returnn_tf.datasets.custom import MapDatasetBase
 from returnn_tf.errors import Place, UserError, blame, suggest, user_code
 from returnn_tf.options import from_options
@@ -49,7 +49,7 @@ _TURNED_OFF = {"window": 1, "context_window": 0, "shuffle_frames_of_nseqs": 0, "
 
 
 def open_dataset(
-    spec: Any, *, name: str, config: Config, default_ordering: str = "default", seeded_for: int = 0
+    spec: Any, *, name: str, config: Config, default_ordering: str = "default", seeded_for: Shard = WHOLE
 ) -> Dataset:
     """The dataset of the setting `name`. Its options are checked and its files are found, but no data is read."""
     for key, off in _TURNED_OFF.items():

@@ -1,9 +1,13 @@
-"""The tasks of `rnn.py`. Each compiles the network and checks its data before it imports TensorFlow."""
+"""The tasks of `rnn.py`. Each compiles the network and checks its data before it imports TensorFlow.
+
+Only a job on several devices needs TensorFlow first.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 
+from returnn_tf.cluster.placement import find_placement
 from returnn_tf.config import Config
 from returnn_tf.engine.cleanup import cleanup_old_models
 from returnn_tf.engine.evaluation import evaluate
@@ -11,18 +15,22 @@ from returnn_tf.engine.forward import forward
 from returnn_tf.engine.priors import compute_priors
 from returnn_tf.engine.search import search
 from returnn_tf.engine.settings import refuse_unsupported
+from returnn_tf.engine.team import Team, assembled
 from returnn_tf.engine.training import initialize_model, train
 from returnn_tf.errors import Place, UserError, suggest
 
-TASKS: dict[str, Callable[[Config], None]] = {
+_SHARED_TASKS: dict[str, Callable[[Config, Team], None]] = {
     "train": train,
     "eval": evaluate,
     "forward": forward,
     "search": search,
-    "initialize_model": initialize_model,
     "compute_priors": compute_priors,
+}
+_TASKS_OF_WORKER_0: dict[str, Callable[[Config], None]] = {
+    "initialize_model": initialize_model,
     "cleanup_old_models": cleanup_old_models,
 }
+TASKS = (*_SHARED_TASKS, *_TASKS_OF_WORKER_0)
 _UNSUPPORTED_TASKS = (
     "analyze",
     "analyze_data",
@@ -43,4 +51,9 @@ def run_task(config: Config) -> None:
     if task not in TASKS:
         raise UserError(f"There is no task {task!r}. {suggest(task, TASKS)}", place=Place.setting("task"))
     refuse_unsupported(config, task)
-    TASKS[task](config)
+    placement = find_placement()
+    if task in _SHARED_TASKS:
+        with assembled(config, placement) as team:
+            _SHARED_TASKS[task](config, team)
+    elif placement.rank == 0:
+        _TASKS_OF_WORKER_0[task](config)

@@ -8,9 +8,8 @@ import numpy as np
 
 from returnn_tf.datasets import Batch
 from returnn_tf.engine.effects import Results
-from returnn_tf.engine.job import Job
-from returnn_tf.engine.machine import Machine
 from returnn_tf.engine.outputs import Output
+from returnn_tf.engine.passes import Feed
 from returnn_tf.engine.scores import score_results
 from returnn_tf.errors import Place, UserError
 from returnn_tf.graph.program import Program
@@ -28,18 +27,18 @@ def require_finite_parameters(values: Mapping[str, np.ndarray], when: str) -> No
             )
 
 
-def explain_non_finite(network: Network, job: Job, machine: Machine, when: str) -> UserError:
-    """The job's last batch must have changed no variable."""
+def explain_non_finite(network: Network, program: Program, feed: Feed, when: str) -> UserError:
+    """The program's run on the batch must have changed no variable."""
     outputs = [Output(network, path) for path, built in network.layers.items() if built.value.data.is_float]
-    outputs = [output for output in outputs if set(Program(output.results).streams) <= job.batch.data.keys()]
+    outputs = [output for output in outputs if set(Program(output.results).streams) <= feed.batch.data.keys()]
     wanted = {key: value for output in outputs for key, value in output.results.items()}
-    runner = machine.runner(Program(wanted | score_results(network.scores)))
-    kept, batch = machine.runner(job.program).kept, job.batch
+    runner = feed.replica.runner(Program(wanted | score_results(network.scores)))
+    kept, batch = feed.replica.runner(program).kept, feed.batch
 
     def run(rows: slice) -> Results:
         runner.kept = kept
         lengths = {key: {axis: x[rows] for axis, x in axes.items()} for key, axes in batch.lengths.items()}
-        return runner({key: x[rows] for key, x in batch.data.items()}, lengths, batch.tags[rows], job.seed)
+        return runner({key: x[rows] for key, x in batch.data.items()}, lengths, batch.tags[rows], feed.seed)
 
     results, start = run(slice(None)), f"The loss is not finite {when}, so training stops."
     # Masks hold -inf on purpose, so that counts only if nothing worse is found.

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import pickle
+import tempfile
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
+from returnn_tf.cluster.workers import Workers
 from returnn_tf.engine.outputs import Sequences
 from returnn_tf.graph.value import Value
 from returnn_tf.network import Network
 
 Results = Mapping[Any, np.ndarray]
+Cut = tuple[list[str], dict[str, list[np.ndarray]]]  # tags, and for each name an array for each of them
 
 
 class Effects:
@@ -28,21 +32,37 @@ class Effects:
             self.results |= {key: part for value in values.values() for key, part in value.results.items()}
 
     @contextmanager
-    def receiving(self) -> Iterator[Callable[[Sequence[str], Results], None]]:
-        """For one pass over a dataset. Yields the function that takes each batch's tags and results."""
+    def receiving(self, workers: Workers) -> Iterator[Callable[[Sequence[str], Results], None]]:
+        """For one pass over a dataset. Yields the function that takes each batch's tags and results.
+
+        Taps write files, so only worker 0 opens them. The others keep what they tap on disk until the pass ends.
+        """
+        if not self._taps:
+            yield lambda tags, results: None
+            return
         with ExitStack() as stack:
-            receivers = [stack.enter_context(tap.open()) for tap in self._taps]
+            receivers = [stack.enter_context(tap.open()) for tap in self._taps if workers.writes]
+            spool = None if workers.writes else stack.enter_context(tempfile.TemporaryFile())
 
-            def deliver(tags: Sequence[str], results: Results) -> None:
-                for receive, values in zip(receivers, self._tapped, strict=True):
-                    receive(*_cut(values, tags, results))
+            def receive(parts: Sequence[Cut]) -> None:
+                if spool:
+                    pickle.dump(parts, spool)
+                for receiver, part in zip(receivers, parts, strict=False):
+                    receiver(*part)
 
-            yield deliver
+            yield lambda tags, results: receive([_cut(values, tags, results) for values in self._tapped])
+            for parts in workers.collect(_spooled(spool) if spool else ()):
+                receive(parts)
 
 
-def _cut(
-    values: Mapping[str, Sequences], tags: Sequence[str], results: Results
-) -> tuple[list[str], dict[str, list[np.ndarray]]]:
+def _spooled(file: IO[bytes]) -> Iterator[Sequence[Cut]]:
+    end = file.tell()
+    file.seek(0)
+    while file.tell() < end:
+        yield pickle.load(file)
+
+
+def _cut(values: Mapping[str, Sequences], tags: Sequence[str], results: Results) -> Cut:
     """Under a beam, each hypothesis is a sequence, and tags repeat."""
     rows = max(values.values(), key=lambda value: value.has_beam).rows(results)
     arrays = {name: [x.sequence(results, *row[: 1 + x.has_beam]) for row in rows] for name, x in values.items()}

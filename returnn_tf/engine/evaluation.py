@@ -8,9 +8,11 @@ from typing import Any
 
 from returnn_tf.config import Config
 from returnn_tf.datasets import Batching, Dataset, open_dataset
+from returnn_tf.datasets.base import WHOLE, Shard
 from returnn_tf.engine.job import Job
 from returnn_tf.engine.machine import Machine, TrainedModel
 from returnn_tf.engine.scores import Totals, score_results
+from returnn_tf.engine.team import Team
 from returnn_tf.errors import Place, UserError
 from returnn_tf.files import write_text
 from returnn_tf.log import log
@@ -22,13 +24,16 @@ class Datasets:
 
     def __init__(self, config: Config) -> None:
         self._config = config
-        self._opened: dict[tuple[str, str], tuple[Any, Dataset]] = {}
+        self._opened: dict[tuple[str, str, Shard], tuple[Any, Dataset]] = {}
 
-    def open(self, name: str, spec: Any, ordering: str) -> Dataset:
-        if (name, ordering) not in self._opened or self._opened[name, ordering][0] is not spec:
-            dataset = open_dataset(spec, name=name, config=self._config, default_ordering=ordering)
-            self._opened[name, ordering] = spec, dataset
-        return self._opened[name, ordering][1]
+    def open(self, name: str, spec: Any, ordering: str, seeded_for: Shard = WHOLE) -> Dataset:
+        key = name, ordering, seeded_for
+        if key not in self._opened or self._opened[key][0] is not spec:
+            opened = open_dataset(
+                spec, name=name, config=self._config, default_ordering=ordering, seeded_for=seeded_for
+            )
+            self._opened[key] = spec, opened
+        return self._opened[key][1]
 
 
 class Evaluator:
@@ -53,14 +58,14 @@ class Evaluator:
         results = {}
         for name, job in self.jobs.items():
             results[name] = totals = Totals(with_exp=self._with_exp)
-            for _, values in job.run(machine, name, epoch=epoch, status=totals.__str__):
-                totals.add(values)
+            for _ in job.run(machine, name, epoch=epoch, totals=totals):
+                pass
             log.info(f"{name}: {totals}")
         return results
 
 
-def evaluate(config: Config) -> None:
-    trained = TrainedModel(config)
+def evaluate(config: Config, team: Team) -> None:
+    trained = TrainedModel(config, team)
     evaluator = Evaluator(config, Datasets(config))
     if not evaluator.jobs:
         raise UserError("There is no dataset to evaluate on. Set dev, eval or eval_datasets.")
@@ -68,7 +73,7 @@ def evaluate(config: Config) -> None:
         raise UserError('No layer has a "loss" to evaluate.', place=Place.setting("network"))
     machine = trained.load(evaluator.network, next(iter(evaluator.jobs.values())).program)
     results = evaluator.run(machine, max(trained.epoch, 1))
-    if file := config.get("eval_output_file", str | Path):
+    if (file := config.get("eval_output_file", str | Path)) and team.workers.writes:
         kinds = {"score": "cost", "error": "error"}
         written = {
             name: {

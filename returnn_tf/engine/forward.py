@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import nullcontext
 from pathlib import Path
 
 from returnn_tf.config import Config
@@ -9,13 +10,14 @@ from returnn_tf.datasets import Batching, HdfWriter, open_dataset
 from returnn_tf.engine.job import Job, dataset_setting
 from returnn_tf.engine.machine import TrainedModel
 from returnn_tf.engine.outputs import Output
+from returnn_tf.engine.team import Team
 from returnn_tf.errors import Place, UserError
 from returnn_tf.log import log
 from returnn_tf.network import Mode, compile_network
 
 
-def forward(config: Config) -> None:
-    trained = TrainedModel(config)
+def forward(config: Config, team: Team) -> None:
+    trained = TrainedModel(config, team)
     layer = config.get("forward_output_layer", str, "output")
     network = compile_network(config, Mode(search=config.get("forward_use_search", bool, False)), outputs=[layer])
     output = Output(network, layer)
@@ -36,8 +38,11 @@ def forward(config: Config) -> None:
     dim, vocabulary = output.data.classes_or_feature, output.vocabulary(dataset)
     shape = tuple(axis.size for axis in output.data.own_axes)
     labels = vocabulary.labels if vocabulary else None
-    with HdfWriter(file, dim=dim.size if dim else None, labels=labels, shape=shape) as writer:
-        for batch, results in job.run(machine, "forward"):
-            for row, tag in enumerate(batch.tags):
-                writer.add(tag, output.sequence(results, row))
+    writer = HdfWriter(file, dim=dim.size if dim else None, labels=labels, shape=shape)
+    sequences = job.collect(
+        machine, "forward", lambda batch, found, row: (batch.tags[row], output.sequence(found, row))
+    )
+    with writer if team.workers.writes else nullcontext():
+        for tag, array in sequences:
+            writer.add(tag, array)
     log.info(f"Wrote {file}")

@@ -1,44 +1,69 @@
-"""TensorFlow, started, with a model's variables."""
+"""TensorFlow, started, with a model's variables on each of this worker's devices."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from typing import TYPE_CHECKING, TypeVar
 
 from returnn_tf.config import Config
 from returnn_tf.engine import checkpoints
 from returnn_tf.engine.checkpoints import Checkpoint
 from returnn_tf.engine.parameters import Loader, Stored, Values, random_seed
 from returnn_tf.engine.stages import use_stage
+from returnn_tf.engine.team import Team
 from returnn_tf.graph.program import Program
 from returnn_tf.log import log
 from returnn_tf.network import Network
-from returnn_tf.startup import start_tensorflow
+from returnn_tf.startup import configure_tensorflow
 
 if TYPE_CHECKING:
     from returnn_tf.backend.runner import Finish, Runner
 
+T = TypeVar("T")
+R = TypeVar("R")
 
-class Machine:
-    def __init__(self, config: Config, values: Values) -> None:
-        self._native_ops, self.seed = start_tensorflow(config), random_seed(config)
+
+class Replica:
+    def __init__(self, team: Team, device: str | None, values: Values) -> None:
+        self._native_ops, self._bfloat16 = team.native_ops, team.bfloat16
         from returnn_tf.backend.model import Model
 
-        self.model = Model(values)
+        self.model = Model(values, device)
         self._runners: dict[Program, Runner] = {}
 
     def runner(self, program: Program, finish: Finish | None = None) -> Runner:
         """Traces each program once. Unless `finish` is given then, its runs only store the network's assignments."""
-        from returnn_tf.backend.runner import Runner
-        from returnn_tf.backend.updates import assigning
-
         if program not in self._runners:
-            self._runners[program] = Runner(program, self.model, self._native_ops, finish or assigning(self.model))
+            from returnn_tf.backend.runner import Runner
+            from returnn_tf.backend.updates import assigning
+
+            finish = finish or assigning(self.model)
+            self._runners[program] = Runner(program, self.model, self._native_ops, finish, bfloat16=self._bfloat16)
         return self._runners[program]
 
 
+class Machine:
+    """`model` and `runner` are those of the first replica."""
+
+    def __init__(self, config: Config, values: Values, team: Team | None = None) -> None:
+        self.team, self.seed = team or Team(config), random_seed(config)
+        self.replicas = [Replica(self.team, device, values) for device in self.team.devices]
+        self.model, self.runner = self.replicas[0].model, self.replicas[0].runner
+        self._threads = ThreadPoolExecutor(len(self.replicas))
+
+    def at_once(self, function: Callable[[T], R], items: Sequence[T]) -> list[R]:
+        """For one item on each replica. TensorFlow lets go of the interpreter while a graph runs."""
+        if len(items) < 2:
+            return [function(item) for item in items]
+        futures = [self._threads.submit(function, item) for item in items]
+        wait(futures)
+        return [future.result() for future in futures]
+
+
 def open_checkpoint(config: Config, checkpoint: Checkpoint | None) -> Stored | None:
-    """Starts TensorFlow in any case."""
-    start_tensorflow(config)
+    """Imports TensorFlow in any case."""
+    configure_tensorflow(config)
     from returnn_tf.backend.model import CheckpointFile
 
     if checkpoint is None:
@@ -50,9 +75,11 @@ def open_checkpoint(config: Config, checkpoint: Checkpoint | None) -> Stored | N
 class TrainedModel:
     """The model of every task but training. Finding it gives the config the net of its epoch."""
 
-    def __init__(self, config: Config) -> None:
-        self._config, self._checkpoint = config, checkpoints.for_inference(config)
+    def __init__(self, config: Config, team: Team | None = None) -> None:
+        self._config, self._team = config, team or Team(config)
+        self._checkpoint = checkpoints.for_inference(config)
         self.epoch = self._checkpoint.epoch if self._checkpoint else 0
+        self._team.workers.agree("the epoch of their model", self.epoch, "Name one checkpoint with `load`.")
         use_stage(config, self.epoch)
 
     def load(self, network: Network, program: Program) -> Machine:
@@ -60,4 +87,5 @@ class TrainedModel:
         loader = Loader(self._config, network.parameters, init_for_train=False)
         stored = open_checkpoint(self._config, self._checkpoint)
         source = self._checkpoint and self._checkpoint.prefix
-        return Machine(self._config, loader.values(stored, source, only=[*program.parameters, *network.assignments]))
+        values = loader.values(stored, source, only=[*program.parameters, *network.assignments])
+        return Machine(self._config, values, self._team)

@@ -11,6 +11,7 @@ from returnn_tf.datasets import Batching, open_dataset
 from returnn_tf.engine.job import Job, dataset_setting
 from returnn_tf.engine.machine import TrainedModel
 from returnn_tf.engine.outputs import Output
+from returnn_tf.engine.team import Team
 from returnn_tf.errors import Place, UserError
 from returnn_tf.files import write_text
 from returnn_tf.log import log
@@ -19,8 +20,8 @@ from returnn_tf.network import Mode, compile_network
 _TOLERANCE = 1e-2
 
 
-def compute_priors(config: Config) -> None:
-    trained = TrainedModel(config)
+def compute_priors(config: Config, team: Team) -> None:
+    trained = TrainedModel(config, team)
     layer, place = config.get("forward_output_layer", str, "output"), Place.setting("forward_output_layer")
     network = compile_network(config, Mode(), outputs=[layer])
     output = Output(network, layer)
@@ -44,6 +45,9 @@ def compute_priors(config: Config) -> None:
                 message = f"The layer {layer!r} gives neither probabilities nor their logarithms for {tag}."
                 raise UserError(f"{message} Name a softmax layer in forward_output_layer.", place=place)
             sums, frames = sums + values.sum(axis=0, dtype=np.float64), frames + len(values)
+    sums, frames = map(sum, zip(*team.workers.gather((sums, frames)), strict=True))
+    if not team.workers.writes:
+        return
     if not frames:
         raise UserError(f"The dataset {name} has no frames.")
     with np.errstate(divide="ignore"):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import sys
 import time
 from collections.abc import Callable
@@ -17,7 +18,8 @@ _FORMAT = "{desc} {percentage:3.0f}% {bar:24} {elapsed}<{remaining}{postfix}"
 class Progress:
     def __init__(self, label: str) -> None:
         self._label, self._last_line = label, time.monotonic()
-        self._bar = tqdm(total=1.0, desc=label, bar_format=_FORMAT, leave=False, file=sys.stdout, disable=None)
+        hidden = None if log.isEnabledFor(logging.INFO) else True  # None: unless this is a terminal
+        self._bar = tqdm(total=1.0, desc=label, bar_format=_FORMAT, leave=False, file=sys.stdout, disable=hidden)
 
     def __enter__(self) -> Progress:
         return self

@@ -87,8 +87,8 @@ class Control:
 class Schedule:
     """The history of a training, which is kept in the learning-rate file."""
 
-    def __init__(self, config: Config) -> None:
-        self.control = Control(config)
+    def __init__(self, config: Config, *, writes: bool = True) -> None:
+        self.control, self._writes = Control(config), writes
         given = config.get("learning_rates", Mapping[int, float] | Sequence[float], {})
         rates = given if isinstance(given, Mapping) else dict(enumerate(given, 1))
         for key, values in (("learning_rate", [self.control.default]), ("learning_rates", rates.values())):
@@ -116,7 +116,7 @@ class Schedule:
 
     def record(self, epoch: int, scores: Mapping[str, float]) -> None:
         self.history[epoch].error.update(scores)
-        if self._file:
+        if self._file and self._writes:
             write_text(self._file, format_history(self.history))
 
     def check_measure(self, epoch: int) -> None:

@@ -20,6 +20,14 @@ def score_results(scores: Iterable[Score]) -> dict[Hashable, Value]:
     return {(kind, score.layer): value for kind, score in parts if (value := getattr(score, kind)) is not None}
 
 
+def added(tables: Iterable[Mapping[Any, float]]) -> defaultdict[Any, float]:
+    sums: defaultdict[Any, float] = defaultdict(float)
+    for table in tables:
+        for key, value in table.items():
+            sums[key] += value
+    return sums
+
+
 class Totals:
     def __init__(self, sums: Iterable[tuple[str, str, float]] = (), *, with_exp: bool = False) -> None:
         """`with_exp` adds the exponential of each score, which is a perplexity."""

@@ -10,11 +10,13 @@ from typing import Any, Literal
 import numpy as np
 
 from returnn_tf.config import Config
-from returnn_tf.datasets import Batching, Dataset, Vocabulary, open_dataset
+from returnn_tf.datasets import Batch, Batching, Dataset, Vocabulary, open_dataset
+from returnn_tf.engine.effects import Results
 from returnn_tf.engine.job import Job, dataset_setting
 from returnn_tf.engine.machine import TrainedModel
 from returnn_tf.engine.outputs import Output
 from returnn_tf.engine.scores import Totals, score_results
+from returnn_tf.engine.team import Team
 from returnn_tf.errors import Place, UserError
 from returnn_tf.files import atomic_path
 from returnn_tf.graph.program import Program
@@ -22,8 +24,8 @@ from returnn_tf.log import log
 from returnn_tf.network import Mode, Network, compile_network
 
 
-def search(config: Config) -> None:
-    trained = TrainedModel(config)
+def search(config: Config, team: Team) -> None:
+    trained = TrainedModel(config, team)
     layers = config.get("search_output_layer", str | Sequence[str], "output")
     names = [layers] if isinstance(layers, str) else list(layers)
     network = compile_network(config, Mode(search=True), outputs=names)
@@ -42,18 +44,20 @@ def search(config: Config) -> None:
     vocabularies = [output.vocabulary(dataset) if output.data.sparse else None for output in outputs]
     machine = trained.load(network, job.program)
 
-    found: dict[int, tuple[str, Any]] = {}
+    def of_sequence(batch: Batch, values: Results, row: int) -> tuple[int, str, Any]:
+        by_layer = {o.layer: _result(o, v, values, row) for o, v in zip(outputs, vocabularies, strict=True)}
+        return batch.indices[row], batch.tags[row], by_layer[layers] if isinstance(layers, str) else by_layer
+
+    # A dataset without random access counts its indices on each worker.
+    found: dict[tuple[int, str], Any] = {}
     totals = Totals()
-    for batch, values in job.run(machine, "search", status=totals.__str__):
-        totals.add(values)
-        for row, (index, tag) in enumerate(zip(batch.indices, batch.tags, strict=True)):
-            by_layer = {o.layer: _result(o, v, values, row) for o, v in zip(outputs, vocabularies, strict=True)}
-            found[index] = tag, by_layer[layers] if isinstance(layers, str) else by_layer
-            if not file:
-                log.info(f"{tag}: {found[index][1]}")
+    for index, tag, result in job.collect(machine, "search", of_sequence, totals):
+        found[index, tag] = result
+        if not file:
+            log.info(f"{tag}: {result}")
     log.info(f"Searched {len(found)} sequences" + (f": {totals}" if totals.sums else ""))
-    if file:
-        _write(Path(file), [found[index] for index in sorted(found)], as_text)
+    if file and team.workers.writes:
+        _write(Path(file), [(tag, found[index, tag]) for index, tag in sorted(found, key=lambda key: key[0])], as_text)
 
 
 def _scores(network: Network, dataset: Dataset) -> dict[Any, Any]:

@@ -16,7 +16,6 @@ _IN_TRAINING = (
     "reinit_network_each_epoch",
     "reset_updater_vars_mod_step",
     "start_batch",
-    "use_horovod",
 )
 _IN_OTHER_TASKS = {
     "forward": ("forward_callback",),

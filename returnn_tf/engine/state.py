@@ -15,6 +15,7 @@ from returnn_tf.files import DamagedFile, atomic_path
 
 FORMAT = 1
 _GROUPS = ("parameters", "optimizer", "kept")
+_REPLICA = "@replica"
 
 Arrays = dict[str, np.ndarray]
 
@@ -33,6 +34,18 @@ class State:
     parameters: Arrays = field(default_factory=dict)  # beside a checkpoint: only those that it does not restore
     optimizer: Arrays = field(default_factory=dict)
     kept: Arrays = field(default_factory=dict)
+    other_batches: list[int] = field(default_factory=list)  # `batches` of the workers after the first
+
+
+def of_replica(arrays: Arrays, replica: int) -> Arrays:
+    """The arrays of `optimizer` or `kept` that belong to one replica."""
+    split = ((key.partition(_REPLICA), array) for key, array in arrays.items())
+    return {name: array for (name, _, owner), array in split if owner == str(replica or "")}
+
+
+def marked(arrays: Arrays, replica: int) -> Arrays:
+    """For `of_replica` to find."""
+    return {f"{name}{_REPLICA}{replica}": array for name, array in arrays.items()} if replica else arrays
 
 
 def state_file_of(prefix: Path | str) -> Path:

@@ -17,8 +17,10 @@ _CHECKPOINTS_WITH_STATE = 2
 
 
 class Storage:
-    def __init__(self, model: str) -> None:
-        self.model, self.snapshot_file = model, state_file_of(model)
+    """All workers read these files, and one writes them."""
+
+    def __init__(self, model: str, *, writes: bool = True) -> None:
+        self.model, self.snapshot_file, self._writes = model, state_file_of(model), writes
         self.last_checkpoint = 0
 
     def snapshot_after(self, checkpoint: Checkpoint | None) -> State | None:
@@ -31,17 +33,20 @@ class Storage:
         return _read_if_sound(state_file_of(checkpoint.prefix))
 
     def save_snapshot(self, state: State) -> None:
-        write_state(self.snapshot_file, replace(state, follows=self.last_checkpoint))
+        if self._writes:
+            write_state(self.snapshot_file, replace(state, follows=self.last_checkpoint))
 
     def save_checkpoint(self, state: State, parameters: Parameters, *, pretraining: bool) -> None:
         """The checkpoint's .index file makes both count, and so comes last."""
         from returnn_tf.backend.model import write_checkpoint
 
+        self.last_checkpoint = state.epoch
+        if not self._writes:
+            return
         prefix = checkpoints.of_epoch(self.model, state.epoch, pretraining).prefix
         beside = replace(state, follows=state.epoch, parameters=not_restored(state.parameters, parameters))
         write_state(state_file_of(prefix), beside)
         write_checkpoint(prefix, in_checkpoint(state.parameters, parameters))
-        self.last_checkpoint = state.epoch
         saved = [older for older in checkpoints.saved_checkpoints(self.model) if older.epoch <= state.epoch]
         remove(self.snapshot_file, *(state_file_of(older.prefix) for older in saved[:-_CHECKPOINTS_WITH_STATE]))
 

@@ -22,13 +22,14 @@ from returnn_tf.engine.schedule import Schedule
 from returnn_tf.engine.stages import Stages, use_stage
 from returnn_tf.engine.state import State
 from returnn_tf.engine.storage import Storage
+from returnn_tf.engine.team import Team
 from returnn_tf.engine.trainer import TRAINING, Trainer
 from returnn_tf.errors import UserError
 from returnn_tf.files import DamagedFile
 from returnn_tf.graph.primitives.sources import GLOBAL_STEP
 from returnn_tf.log import log
 from returnn_tf.network import Mode, compile_network
-from returnn_tf.startup import start_tensorflow
+from returnn_tf.startup import configure_tensorflow, start_tensorflow
 
 _SECONDS_BETWEEN_SNAPSHOTS = 1800
 
@@ -46,19 +47,20 @@ def initialize_model(config: Config) -> None:
     log.info(f"Wrote {model}")
 
 
-def train(config: Config) -> None:
+def train(config: Config, team: Team) -> None:
     model = checkpoints.model_name(config)
-    with only_run_on(Path(model)) if model else nullcontext():
-        Training(config, model).run()
+    with only_run_on(Path(model)) if model and team.workers.writes else nullcontext():
+        Training(config, model, team).run()
 
 
 class Training:
-    """The epochs of a run, from wherever an earlier one stopped."""
+    """The epochs of a run, from wherever an earlier one stopped. Every worker goes through all of this."""
 
-    def __init__(self, config: Config, model: str | None) -> None:
-        self._config, self._datasets = config, Datasets(config)
-        self._stages, self._schedule = Stages(config), Schedule(config)
-        self._storage, self._reports = Storage(model) if model else None, Reports(config, model)
+    def __init__(self, config: Config, model: str | None, team: Team) -> None:
+        self._config, self._datasets, self._team, self._workers = config, Datasets(config), team, team.workers
+        self._stages, self._schedule = Stages(config), Schedule(config, writes=team.workers.writes)
+        self._storage = Storage(model, writes=team.workers.writes) if model else None
+        self._reports = Reports(config, model)
         self._cleanup = Cleanup.from_config(config)
         self._last_epoch = config.get("num_epochs", int, DEFAULT_EPOCHS)
         self._save_interval = config.count("save_interval", 1)
@@ -128,7 +130,7 @@ class Training:
     def _from_snapshot(self, state: State, file: Path) -> State:
         trainer = self._enter(state.epoch)
         loader = Loader(self._config, trainer.parameters, init_for_train=None)
-        start_tensorflow(self._config)
+        configure_tensorflow(self._config)
         values = loader.values(state.parameters, file)
         trainer.start(values, state)
         return state
@@ -136,7 +138,7 @@ class Training:
     def _enter(self, epoch: int) -> Trainer:
         self._stage = self._stages.of(epoch)
         self._stages.enter(self._stage)
-        self._trainer = Trainer(self._config, self._datasets)
+        self._trainer = Trainer(self._config, self._datasets, self._team)
         return self._trainer
 
     def _change_net(self, epoch: int) -> None:
@@ -160,20 +162,32 @@ class Training:
     def _train_epoch(self, epoch: int, state: State) -> None:
         rate, trainer = self._start_epoch(epoch), self._trainer
         began = saved_at = time.monotonic()
-        with deferred_signals() as signals, closing(trainer.steps(epoch, rate, state)) as steps:
+        with deferred_signals() as signals, closing(trainer.steps(epoch, rate, state, lambda: bool(signals))) as steps:
             for _ in steps:
-                if signals or time.monotonic() - saved_at >= self._snapshot_interval:
+                stop, is_due = self._vote(signals, time.monotonic() - saved_at >= self._snapshot_interval)
+                if stop or is_due:
                     self._save(epoch, finished=False)
                     saved_at = time.monotonic()
-                if signals:
+                if stop:
                     log.info(
                         f"Stopped in epoch {epoch}." + " The same command goes on from here." * bool(self._storage)
                     )
+                    self._workers.finish()
                     return
-            log.info(f"epoch {epoch}: {trainer.totals} (learning rate {rate:g}, {time.monotonic() - began:.0f} s)")
+            spent = f"{time.monotonic() - began:.0f} s: {trainer.times}"
+            log.info(f"epoch {epoch}: {trainer.totals} (learning rate {rate:g}, {spent})")
             self._schedule.history[epoch].error.update(trainer.totals.named("train_"))
             is_last, waits = epoch == self._last_epoch, trainer.evaluator.changes_model
             self._save(epoch, finished=True, as_checkpoint=not waits if is_last else epoch % self._save_interval == 0)
+            if self._vote(signals, False)[0]:
+                self._workers.finish()
+
+    def _vote(self, signals: list[int], snapshot_is_due: bool) -> tuple[bool, bool]:
+        """Whether to stop, and whether to save. A signal to one worker is a signal to all."""
+        votes = self._workers.exchange((signals[:1], snapshot_is_due))
+        numbers = [number for own, _ in votes for number in own]
+        signals.extend(() if signals else numbers[:1])
+        return bool(numbers), any(is_due for _, is_due in votes)
 
     def _save(self, epoch: int, *, finished: bool, as_checkpoint: bool = False) -> None:
         if self._storage is None:
@@ -201,6 +215,8 @@ class Training:
             schedule.record(epoch, {key: x for name, totals in results for key, x in totals.named(f"{name}_").items()})
         if unsaved:
             self._save(epoch, finished=True, as_checkpoint=True)
+        if not self._workers.writes:
+            return
         schedule.check_measure(epoch)
         self._reports.write(schedule.history, epoch)
         if self._cleanup and self._storage:

@@ -64,17 +64,22 @@ def saved(folder="model"):
 def run_in_child(*, before_writing=None, in_batch=None, number=signal.SIGKILL):
     """Runs run.config, which signals itself just before a file gets its name, or in its so-manyth batch.
 
-    Returns the exit status and the output. TensorFlow cannot be forked once it has run, so a server that has only
-    imported it makes the children.
+    Returns the exit status and the output.
     """
+    child = start_child(_child, before_writing, in_batch, number)
+    child.join()
+    return child.exitcode, Path("output").read_text()
+
+
+def start_child(function, *arguments):
+    """TensorFlow cannot be forked once it has run, so a server that has only imported it makes the children."""
     context = multiprocessing.get_context("forkserver")
     layers = [f"returnn_tf.layers.{file.stem}" for file in ROOT.glob("layers/[a-z]*.py")]
     context.set_forkserver_preload([__name__, "returnn_tf.backend.updates", "returnn_tf.native.library", *layers])
-    child = context.Process(target=_child, args=(before_writing, in_batch, number))
+    child = context.Process(target=function, args=arguments)
     with mock.patch.dict(os.environ, PYTHONPATH=str(ROOT)):  # the server does not get sys.path
         child.start()
-    child.join()
-    return child.exitcode, Path("output").read_text()
+    return child
 
 
 def _child(before_writing, in_batch, number):

@@ -173,7 +173,7 @@ def test_a_loss_that_is_not_finite_is_traced_to_its_source(change, message):
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"use_horovod": True}, "use_horovod, but it is not supported"),
+        ({"distributed_tf": True}, "distributed_tf, but it is not supported"),
         ({"task": "serach"}, "Did you mean 'search'"),
         ({"task": "eval"}, "There is no model to load"),
         ({"start_epoch": 3}, "There is no checkpoint of epoch 2"),
