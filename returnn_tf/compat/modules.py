@@ -33,7 +33,7 @@ MODULES: dict[str, dict[str, str]] = {
     "returnn.pretrain": _from("compat.utilities", "WrapEpochValue"),
     "returnn.tensor": _DATA,
     "returnn.tf.compat": _from("compat.tf1", "tf", v1="tf.compat.v1", v2="tf.compat.v2"),
-    "returnn.tf.horovod": _from("compat.utilities", get_ctx="OneProcess"),
+    "returnn.tf.horovod": _from("cluster.horovod", get_ctx="HorovodContext"),
     "returnn.tf.util.basic": TF_UTIL,
     "returnn.tf.util.data": _DATA,
     "returnn.util.basic": (

@@ -23,21 +23,6 @@ class WrapEpochValue:
         return self.func(epoch=epoch)
 
 
-class OneProcess:
-    """Horovod's context. One process drives all devices here."""
-
-    def __init__(self, config: Any = None) -> None:
-        pass
-
-    def rank(self) -> int:
-        return 0
-
-    def size(self) -> int:
-        return 1
-
-    local_rank, local_size = rank, size
-
-
 def cleanup_env_var_path(env_var: str, path_prefix: str) -> None:
     """Takes a folder, and those within it, out of a list such as LD_LIBRARY_PATH."""
     if env_var in os.environ:

@@ -32,6 +32,8 @@ pretrain_construction_algo pretrain_learning_rate pretrain_repetitions random_se
 search_do_eval search_output_file search_output_file_format search_output_layer search_train_network_layers sparse_input
 start_batch start_epoch stop_on_nonfinite_train_score store_metadata_mod_step target task tf_log_memory_usage
 tf_session_opts train truncation update_on_device use_horovod use_learning_rate_control_always use_tensorflow window
+horovod_dataset_distribution horovod_param_sync_step horovod_param_sync_time_diff horovod_reduce_type horovod_scale_lr
+mixed_precision num_devices use_nccl worker_timeout
 """
 SETTINGS = frozenset(_NAMES.split())
 _LIKENESS = 0.87
