@@ -149,6 +149,8 @@ def _start(use: CellUse, name: str, given: Start) -> Value:
         if given.feature.size != use.hidden.size:
             raise UserError(f"The state has {use.hidden.size} features, but the layer for {name} is {given.data}.")
         return ops.rename(given, {given.feature: use.hidden})
+    if _is_kept(given) and use.ctx.mode.stepwise is not None:  # a decoder starts each segment afresh
+        return ops.fill(0, [use.hidden])
     if _is_kept(given):
         return use.ctx.kept(f"rec/keep_state_{name}", [use.hidden])
     if given == "var":

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import math
+from typing import Any, Literal
 
 import numpy as np
 
 from returnn_tf.errors import UserError, blame
 from returnn_tf.graph import ops
+from returnn_tf.graph.ops.joint_softmax import joint_softmax
 from returnn_tf.graph.value import Extent, Value
 from returnn_tf.network import Context, Init, Layer, layer
 from returnn_tf.tensor import SINGLE_STEP, Axis, Data, Dim
 
+from .attention_memory import KEYS, VALUES, Memory
 from .linear import input_dim
 
 
@@ -57,14 +60,22 @@ class SelfAttention(Layer):
     key_shift: Value | None = None
     """A `relative_positional_encoding`, which is added to the keys of every head."""
     forward_weights_init: Init = "glorot_uniform"
+    initial_state: Literal["zeros", 0, "keep_over_epoch", "keep_over_epoch_no_init"] | None = None
+    """With "keep_over_epoch", each row of a batch also sees the frames of that row in the batches before."""
+    restrict_state_to_last_seq: bool = False
+    """It sees those of the last batch only."""
+    state_var_lengths: Any = None
+    """In a [graph for RASR](rasr.md): a placeholder [B] for the kept state's lengths, or a function giving one."""
 
     recurrent = True
-    unsupported = ("initial_state", "restrict_state_to_last_seq", "state_var_lengths")
 
     def build(self, ctx: Context) -> Value:
         time = time_or_step(ctx, ctx.input)
         query, key, value = self._project(ctx)
         past, among = _key_axis(ctx, time), None
+        if (memory := self._memory(ctx)) is not None:
+            memory.write(KEYS, key, time)
+            memory.write(VALUES, value, time)
         if time is not None:
             key, value = (ops.rename(x, {time: past}) for x in (key, value))
             if self.attention_left_only:
@@ -80,13 +91,29 @@ class SelfAttention(Layer):
                 energy = energy + ops.dot(
                     query, ops.rename(self.key_shift, {self.key_shift.feature: query.feature}), [query.feature]
                 )
-        weights = ops.softmax(energy, past, among=among)
-        context = ops.dot(ctx.dropout(weights, self.attention_dropout, weights.dims), value, [past])
+        if memory is None:
+            context = self._weighted_sum(ctx, ops.softmax(energy, past, among=among), value, past)
+        else:
+            old_key, old_value = memory.read(KEYS, key.feature), memory.read(VALUES, value.feature)
+            old = ops.dot(query, old_key, [query.feature]), memory.frames, memory.real(old_key, self.state_var_lengths)
+            weights, old_weights = joint_softmax([(energy, past, among), old])
+            context = self._weighted_sum(ctx, weights, value, past)
+            context = context + self._weighted_sum(ctx, old_weights, old_value, memory.frames)
         merged = ops.merge(context, [ctx.dim("heads", self.num_heads), value.feature], ctx.out_dim())
         return ops.transpose(
             ops.view(merged, merged.data.with_feature(ctx.out_dim())),
             merged.data.with_feature(ctx.out_dim()).batch_major,
         )
+
+    def _weighted_sum(self, ctx: Context, weights: Value, value: Value, dim: Dim) -> Value:
+        return ops.dot(ctx.dropout(weights, self.attention_dropout, weights.dims), value, [dim])
+
+    def _memory(self, ctx: Context) -> Memory | None:
+        if not str(self.initial_state).startswith("keep_over_epoch") or ctx.mode.stepwise is not None:
+            return None
+        if self.key_shift is not None or ctx.scope.gate is not None:
+            raise UserError("Kept state goes neither with key_shift nor with a mask.", option="initial_state")
+        return Memory(ctx, ctx.dim("heads", self.num_heads), grows=not self.restrict_state_to_last_seq)
 
     def _project(self, ctx: Context) -> tuple[Value, Value, Value]:
         x, out, count = ctx.input, ctx.out_dim(), self.num_heads

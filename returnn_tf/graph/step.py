@@ -59,7 +59,6 @@ class Step:
         self.initial: dict[Hashable, Value] = {}
         self.updated: dict[Hashable, Value] = {}
         self.normalizes_scores = False
-        self._decisions = 0
         self.incoming: Beam | None = None
         self.live: tuple[Value, ...] = ()
         if types.beam is not None:
@@ -143,9 +142,8 @@ class Step:
 
     def decided(self, name: str, classes: Dim, scores: Value | None) -> Value:
         """The label that a decoder picks in this step."""
-        self._decisions += -1 if self.shape.reverse_decisions else 1
         batch = self.shape.batch
-        op = Decided(self.shape.steps, name, Data((batch.dim,), "int32", classes), self._decisions)
+        op = Decided(self.shape.steps, name, Data((batch.dim,), "int32", classes), self.shape.reverse_decisions)
         operands = [] if scores is None else [ops.broadcast(scores, [batch]).wire]
         return Value(apply(op, *operands), {batch.dim: batch}, live=self.live)
 

@@ -57,7 +57,10 @@ def split_loop(result: Wire, path: str) -> Decoder:
         )
     steps = next(iter(decided.values())).loop
     loop, op = next((node, node.op) for node in nodes if isinstance(node.op, Loop) and node.op.steps == steps)
-    choices = {op.name: node for node, op in sorted(decided.items(), key=lambda item: item[1].rank)}
+    # RETURNN's order: "output" first and the others by name, but each after those whose labels it reads.
+    named = sorted(decided, key=lambda node: (decided[node].name != "output", decided[node].name))
+    order = [node for node in ancestors(map(Wire, named)) if node in decided]
+    choices = {decided[node].name: node for node in (order[::-1] if decided[order[0]].listed_backwards else order)}
     return _Split(loop, op, choices, path).decoder()
 
 

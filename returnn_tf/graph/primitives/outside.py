@@ -19,11 +19,11 @@ class Given(Source):
 
 @dataclass(frozen=True)
 class Decided(StepInput):
-    """(log probabilities, if any) -> the label that a decoder picks. `rank` orders the choices of a step."""
+    """(log probabilities, if any) -> the label that a decoder picks."""
 
     name: str
     data: Data
-    rank: int
+    listed_backwards: bool  # among the choices of its step
 
     def infer(self, *operands: Data) -> Data:
         return self.data
