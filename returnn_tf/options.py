@@ -55,8 +55,10 @@ def check_value(name: str, value: Any, hint: Any) -> Any:
         return value
     if type(value) is int and value in (0, 1) and bool in choices and float not in choices:
         return bool(value)
-    from typeguard import CollectionCheckStrategy, TypeCheckError, check_type  # takes longer than most configs' checks
-
+    try:
+        from typeguard import CollectionCheckStrategy, TypeCheckError, check_type  # slower than most configs' checks
+    except ModuleNotFoundError:  # in a Sisyphus worker, which reads datasets with nothing of ours installed
+        return value
     try:
         return check_type(value, hint, collection_check_strategy=CollectionCheckStrategy.ALL_ITEMS)
     except TypeCheckError:

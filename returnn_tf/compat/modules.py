@@ -25,17 +25,22 @@ _VOCABULARY = _from("compat.vocabulary", "Vocabulary")
 TF_UTIL = _DATA | _from("compat.tf_helpers", "safe_exp safe_log where_bc")
 
 MODULES: dict[str, dict[str, str]] = {
-    "returnn.config": _from("config", "Config") | _from("compat", get_global_config="active_config"),
+    "returnn.config": _from("config", "Config")
+    | _from("compat", get_global_config="active_config", set_global_config="activate"),
+    "returnn.datasets": _from("datasets.returnn_interface", "init_dataset"),
+    "returnn.datasets.hdf": _from("datasets.returnn_interface", "SimpleHDFWriter"),
     "returnn.datasets.generating": _VOCABULARY,
     "returnn.datasets.lm": _from("compat.vocabulary", "Lexicon"),
     "returnn.datasets.map": _from("datasets", "MapDatasetBase"),
     "returnn.datasets.util.vocabulary": _VOCABULARY,
+    "returnn.log": _from("compat.logs", "log"),
     "returnn.pretrain": _from("compat.utilities", "WrapEpochValue"),
     "returnn.tensor": _DATA,
     "returnn.tf.compat": _from("compat.tf1", "tf", v1="tf.compat.v1", v2="tf.compat.v2"),
     "returnn.tf.horovod": _from("cluster.horovod", get_ctx="HorovodContext"),
     "returnn.tf.util.basic": TF_UTIL,
     "returnn.tf.util.data": _DATA,
+    "returnn.util.file_cache": _from("compat.file_cache", "CachedFile"),
     "returnn.util.basic": (
         _from("compat.utilities", "PY3 cf cleanup_env_var_path load_txt_vector", py2_utf8_str_to_unicode="as_text")
         | _from("compat.numbers_dict", "NumbersDict")

@@ -26,13 +26,13 @@ def load_config(files: Sequence[str | Path], overrides: Mapping[str, Any] | None
     compat.activate(config)
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")  # in case the config imports TensorFlow
     for file in files:
-        _load(Path(file), config)
+        load_into(Path(file), config)
     for key, text in overrides.items():
         config.set(key, _override(key, text, config.typed_value(key)))
     return config
 
 
-def _load(path: Path, config: Config, included_by: tuple[Path, ...] = ()) -> None:
+def load_into(path: Path, config: Config, included_by: tuple[Path, ...] = ()) -> None:
     try:
         source = path.read_bytes()
     except OSError as error:
@@ -102,7 +102,7 @@ def _read_lines(text: str, config: Config, paths: tuple[Path, ...]) -> None:
         other = Path(value) if os.path.exists(value) else path.parent / value
         if other.resolve() in map(Path.resolve, paths):
             raise UserError(f"{path}:{number}: {other} includes itself.")
-        _load(other, config, paths)
+        load_into(other, config, paths)
 
 
 def _override(key: str, text: Any, old: Any) -> Any:

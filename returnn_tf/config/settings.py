@@ -41,6 +41,11 @@ class Config:
             raise UserError(f"{key} is {value}, but must be at least 1.", place=Place.setting(key))
         return int(value)
 
+    def load_file(self, file: str | Path) -> None:
+        from returnn_tf.config.loading import load_into  # which needs Config
+
+        load_into(Path(file), self)
+
     def has(self, key: str) -> builtins.bool:
         return key in self.typed_dict
 
