@@ -34,20 +34,25 @@ def configure_tensorflow(config: Config) -> None:
 
 
 def start_tensorflow(config: Config) -> frozenset[str]:
-    """Returns the native ops that graphs may use. They are for the CPU, so a GPU gets none."""
+    """Returns the native ops that graphs may use. A GPU gets none of those for the CPU."""
     configure_tensorflow(config)
     import tensorflow as tf
 
     device = config.get("device", str)
     with quiet_tensorflow():
-        gpus = [] if device == "cpu" else tf.config.list_logical_devices("GPU")
+        gpus = [] if device == "cpu" else tf.config.get_visible_devices("GPU")
     if device == "gpu" and not gpus:
         raise UserError("TensorFlow finds no GPU. Use ++device cpu to run without.", place=Place.setting("device"))
 
     from returnn_tf.backend.walk import NATIVE_OPS
-    from returnn_tf.native import library
+    from returnn_tf.native import gpu, library
 
-    return NATIVE_OPS if not gpus and library.available() else frozenset()
+    if not gpus:
+        return NATIVE_OPS if library.available() else frozenset()
+    native_ops = gpu.native_ops(tuple(gpus))  # before this process takes the GPUs' memory
+    with quiet_tensorflow():
+        tf.config.list_logical_devices()
+    return native_ops
 
 
 @contextlib.contextmanager

@@ -10,7 +10,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -37,12 +37,16 @@ def find_library(name: str = ALL_OPS) -> Path:
     """The library that the wheel carries, or else the one in the cache, which is built if it is missing."""
     if (SOURCES / name).is_file():
         return SOURCES / name
-    relative = Path(_fingerprint(), name)
+    return cached_file(Path(fingerprint(), name), lambda library: build_libraries(library.parent))
+
+
+def cached_file(relative: Path, make: Callable[[Path], None]) -> Path:
+    """That file of the cache. If it is missing, `make` gets its path and must write it."""
     if (cached := _user_cache() / relative).is_file():
         return cached
     cached = (_user_cache() if _is_writable(_user_cache()) else _temporary_cache()) / relative
     if not cached.is_file():
-        build_libraries(cached.parent)
+        make(cached)
     return cached
 
 
@@ -112,11 +116,12 @@ def _publish(library: Path, folder: Path) -> Path:
     return folder / library.name
 
 
-def _fingerprint() -> str:
-    """Names all that a library depends on. Machines with different systems may share one home folder."""
-    digest = hashlib.sha256(repr((platform.machine(), platform.libc_ver())).encode())
+def fingerprint(*more: object) -> str:
+    """Names all that a CPU library depends on, and `more`. Machines with different systems may share one home folder."""
+    digest = hashlib.sha256(repr((platform.machine(), platform.libc_ver(), more)).encode())
     for path in [Path(__file__), *sorted([*SOURCES.glob("*/*.cc"), *SOURCES.glob("*/*.h")])]:
-        digest.update(path.name.encode() + path.read_bytes())
+        if path.parent.name != "cuda":
+            digest.update(path.name.encode() + path.read_bytes())
     return digest.hexdigest()[:16]
 
 

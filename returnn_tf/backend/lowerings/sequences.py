@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import functools
+
 import tensorflow as tf
 
 from returnn_tf.backend.tensor import Named, joint_order, ungrouped
 from returnn_tf.backend.walk import Environment, lowering
 from returnn_tf.graph.primitives.sequences import EditDistance, Lstm, LstmStep, TruePositions
 from returnn_tf.native.edit_distance import edit_distance
+from returnn_tf.native.gpu_lstm import gpu_lstm
 from returnn_tf.native.lstm import lstm, lstm_step
 from returnn_tf.tensor import Dim
 
@@ -35,14 +38,14 @@ def _lstm(
     op: Lstm, environment: Environment, x: Named, weights: Named, h: Named, c: Named, valid: Named
 ) -> list[Named]:
     rows = Rows([x, h, c, valid], op.time, op.gates, op.hidden)
-    y, last_c = lstm(
+    kernel = gpu_lstm(environment.native_ops) or functools.partial(lstm, native="lstm" in environment.native_ops)
+    y, last_c = kernel(
         rows.flat(x, op.gates, outer=op.time),
         weights.laid_out((op.hidden, op.gates)),
         rows.flat(h, op.hidden),
         rows.flat(c, op.hidden),
         tf.cast(rows.flat(valid, outer=op.time), tf.float32),
         step=-1 if op.reverse else 1,
-        native="lstm" in environment.native_ops,
     )
     return [rows.named(y, op.hidden, outer=op.time), rows.named(last_c, op.hidden)]
 
