@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import io
 import math
 import zipfile
@@ -14,6 +15,7 @@ from tqdm import tqdm
 from returnn_tf.datasets.audio import check_same_rate, open_sound
 from returnn_tf.datasets.bliss import Segment, read_segments
 from returnn_tf.datasets.extras import import_extra
+from returnn_tf.datasets.rasr_cache import FeatureCache
 from returnn_tf.datasets.reading import existing_file, numbered_entries, read_entries, read_text
 from returnn_tf.errors import UserError
 from returnn_tf.files import atomic_path
@@ -40,6 +42,30 @@ class Utterance(NamedTuple):
     content: bytes | None = None
 
 
+class FrameGrid(NamedTuple):
+    """Cuts audio to match the features in a cache: each frame gets equally many samples, around its middle."""
+
+    cache: FeatureCache
+    frame_rate: int
+    sample_rate: int | None  # if given, all audio must have it
+
+    def span(self, segment: str, rate: int, available: int, where: str) -> tuple[int, int]:
+        """The first sample, and the number of samples."""
+        if self.sample_rate not in (None, rate):
+            raise UserError(f"{where}: the audio has {rate} Hz, but --raw_sample_rate is {self.sample_rate}.")
+        if self.frame_rate < 1 or rate % self.frame_rate:
+            raise UserError(f"{where}: {rate} Hz is no multiple of --feat_sample_rate {self.frame_rate}.")
+        times, hop = self.cache.frame_times(segment), rate // self.frame_rate
+        if not len(times):
+            raise UserError(f"{where}: the feature cache has no frames for it.")
+        if len(times) > 1 and abs((shift := times[1, 0] - times[0, 0]) * self.frame_rate - 1) > 0.01:
+            raise UserError(f"{where}: its frames are {shift:.4g} s apart. Give their rate as --feat_sample_rate.")
+        first, count = round(times[0].mean() * rate - hop / 2), len(times) * hop
+        if first < 0 or first + count > available:
+            raise UserError(f"{where}: its frames in the feature cache reach beyond the recording.")
+        return first, count
+
+
 def whole_file(tag: str, text: str, path: Path) -> Utterance:
     with open_sound(existing_file(path), path) as sound:
         duration, rate = sound.frames / sound.samplerate, sound.samplerate
@@ -52,6 +78,7 @@ def write_oggzip(path: Path, utterances: Iterable[Utterance]) -> None:
     entries: dict[str, dict[str, object]] = {}
     first: Utterance | None = None
     with atomic_path(path) as scratch, zipfile.ZipFile(scratch, "w") as archive:
+        archive.writestr(zipfile.ZipInfo(f"{path.stem}/"), b"")
         for utterance in tqdm(utterances, unit=" seqs", disable=None):
             tag, first = utterance.tag, first or utterance
             if tag in entries:
@@ -59,7 +86,8 @@ def write_oggzip(path: Path, utterances: Iterable[Utterance]) -> None:
             check_same_rate(utterance.source, utterance.rate, first.source, first.rate)
             entries[tag] = {"seq_name": tag, "text": utterance.text, "duration": utterance.duration}
             if utterance.content is not None:
-                entries[tag]["file"] = file = f"{len(entries) - 1:08}{utterance.suffix}"
+                # Sisyphus merges the folders of several archives, so a name must differ from those in all others.
+                entries[tag]["file"] = file = hashlib.sha256(tag.encode()).hexdigest()[:24] + utterance.suffix
                 archive.writestr(zipfile.ZipInfo(f"{path.stem}/{file}"), utterance.content)
         if not entries:
             raise UserError(f"There are no sequences to write to {path}.")
@@ -104,16 +132,18 @@ def _read_transcripts(path: Path, files: dict[str, Path], folder: Path) -> dict[
     return texts
 
 
-def bliss_utterances(corpus: Path, encoding: Encoding = "VORBIS", subset: Path | None = None) -> Iterator[Utterance]:
+def bliss_utterances(
+    corpus: Path, encoding: Encoding = "VORBIS", subset: Path | None = None, grid: FrameGrid | None = None
+) -> Iterator[Utterance]:
     """The segments of a corpus, or those that `subset` lists. "copy" takes each audio file as it is."""
     wanted = None if subset is None else set(read_entries(existing_file(subset)))
     segments = [segment for segment in read_segments(existing_file(corpus)) if wanted is None or segment.name in wanted]
     if wanted and (missing := wanted - {segment.name for segment in segments}):
         raise UserError(f"{subset} lists {min(missing)!r}, but {corpus} has no such segment.")
-    return (_utterance(segment, corpus, encoding) for segment in segments)
+    return (_utterance(segment, corpus, encoding, grid) for segment in segments)
 
 
-def _utterance(segment: Segment, corpus: Path, encoding: Encoding) -> Utterance:
+def _utterance(segment: Segment, corpus: Path, encoding: Encoding, grid: FrameGrid | None) -> Utterance:
     where = f"{corpus}, segment {segment.name}"
     if not 0 <= segment.start < segment.end:
         raise UserError(f"{where}: it starts at {segment.start} s and ends at {segment.end} s.")
@@ -135,8 +165,12 @@ def _utterance(segment: Segment, corpus: Path, encoding: Encoding) -> Utterance:
             if duration < length - _END_TOLERANCE:
                 raise UserError(f"{where}: it is only a part of {path}, so the file cannot be copied as it is.")
             return whole_file(segment.name, segment.text, path)
-        sound.seek(round(segment.start * rate))
-        samples = sound.read(round(duration * rate), always_2d=True)[:, segment.track or 0]
+        first, count = round(segment.start * rate), round(duration * rate)
+        if grid is not None:
+            first, count = grid.span(segment.name, rate, sound.frames, where)
+            duration = count / rate
+        sound.seek(first)
+        samples = sound.read(count, always_2d=True)[:, segment.track or 0]
         content, soundfile = io.BytesIO(), import_extra("soundfile", extra="audio")
         with soundfile.SoundFile(content, "w", rate, 1, format="OGG", subtype=encoding) as ogg:
             for start in range(0, len(samples), _SAMPLES_PER_WRITE):
