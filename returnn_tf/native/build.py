@@ -117,7 +117,7 @@ def _publish(library: Path, folder: Path) -> Path:
 
 
 def fingerprint(*more: object) -> str:
-    """Names all that a CPU library depends on, and `more`. Machines with different systems may share one home folder."""
+    """Names `more`, and all that a CPU library depends on. Different systems may share one home folder."""
     digest = hashlib.sha256(repr((platform.machine(), platform.libc_ver(), more)).encode())
     for path in [Path(__file__), *sorted([*SOURCES.glob("*/*.cc"), *SOURCES.glob("*/*.h")])]:
         if path.parent.name != "cuda":
