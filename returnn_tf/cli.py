@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import pkgutil
 import sys
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -15,6 +14,7 @@ from returnn_tf.config import Config, load_config
 from returnn_tf.config.locate import format_error
 from returnn_tf.errors import UserError, closest, suggest
 from returnn_tf.log import start_logging
+from returnn_tf.quick_import import hurry_tensorflow, without_garbage_collection
 
 
 class Command(NamedTuple):
@@ -67,6 +67,7 @@ def main() -> int:
 
 def guarded(action: Callable[[], None]) -> int:
     """Runs a command, and returns its exit status. A user's mistake ends as one message."""
+    hurry_tensorflow()
     try:
         action()
     except UserError as error:
@@ -129,13 +130,10 @@ def _run(arguments: Sequence[str]) -> None:
 
 
 def _inspect(command: str, arguments: Sequence[str]) -> None:
-    gc.disable()  # nearly all objects live to the end, and looking for garbage would take a tenth of the time
-    try:
+    with without_garbage_collection():
         from returnn_tf import inspection
 
         getattr(inspection, command)(*_parse(arguments))
-    finally:
-        gc.enable()
 
 
 _check, _draw = partial(_inspect, "check"), partial(_inspect, "draw")

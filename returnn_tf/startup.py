@@ -22,6 +22,7 @@ def configure_tensorflow(config: Config) -> None:
     with quiet_tensorflow():
         import tensorflow as tf
 
+        _optimize_graphs_once()
         with contextlib.suppress(RuntimeError):  # TensorFlow has run already, and these are fixed
             if device == "cpu":
                 tf.config.set_visible_devices([], "GPU")
@@ -71,6 +72,16 @@ def quiet_tensorflow() -> Iterator[None]:
         os.dup2(saved, 2)
         os.close(saved)
         logging.getLogger("tensorflow").setLevel(logging.ERROR)
+
+
+def _optimize_graphs_once() -> None:
+    """Grappler's second round finds next to nothing in a graph that our passes have seen, and takes as long."""
+    import tensorflow as tf
+    from tensorflow.python.eager import context  # tf.config.optimizer has no such option
+
+    options = tf.compat.v1.ConfigProto()
+    options.graph_options.rewrite_options.meta_optimizer_iterations = options.graph_options.rewrite_options.ONE
+    context.context()._config = context.context()._config or options
 
 
 def _threads() -> int:

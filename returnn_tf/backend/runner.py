@@ -16,6 +16,7 @@ from returnn_tf.backend.randomness import seeded_draws
 from returnn_tf.errors import UserError
 from returnn_tf.graph.primitives.sources import SEED, Counter, Kept, Parameter, Source, Stream
 from returnn_tf.graph.program import Program
+from returnn_tf.quick_import import without_garbage_collection
 from returnn_tf.tensor import Dim
 
 Tensors = dict[Hashable, tf.Tensor]
@@ -69,7 +70,8 @@ class Runner:
             return list(results.values())
 
         specs = [tf.TensorSpec([dim.size for dim in op.data.dims], op.data.dtype) for op in self._inputs]
-        self.function = tf.function(run, autograph=False).get_concrete_function(tf.TensorSpec([], tf.int64), *specs)
+        with without_garbage_collection():
+            self.function = tf.function(run, autograph=False).get_concrete_function(tf.TensorSpec([], tf.int64), *specs)
 
     def __call__(
         self,
