@@ -71,7 +71,9 @@ def _cpu_of_children() -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("clone", type=Path, help="of rwth-i6/returnn-experiments")
-    parser.add_argument("configs", nargs="*", default=list(CONFIGS), help=f"{', '.join(CONFIGS)}, or paths in the clone")
+    parser.add_argument(
+        "configs", nargs="*", default=list(CONFIGS), help=f"{', '.join(CONFIGS)}, or paths in the clone"
+    )
     parser.add_argument("--returnn", help="the Python that has RETURNN. Without it, only ours is timed")
     parser.add_argument("--runs", type=int, default=3, help="the median counts, so compiling ops in the first does not")
     args = parser.parse_args()

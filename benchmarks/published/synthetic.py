@@ -95,4 +95,6 @@ def _sequence(key: str, stream: Options, lengths: Mapping[str, int]) -> np.ndarr
     shape = [length if size is None else size for size in stream["shape"]]
     # Labels leave out the first and the last class, which often mean "end" and "blank".
     low, high = (1, stream["dim"] - 1) if stream["dim"] > 3 else (0, stream["dim"])
-    return np.asarray(rng.randint(low, high, shape) if stream["sparse"] else rng.standard_normal(shape), stream["dtype"])
+    return np.asarray(
+        rng.randint(low, high, shape) if stream["sparse"] else rng.standard_normal(shape), stream["dtype"]
+    )

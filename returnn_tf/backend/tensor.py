@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeAlias
 
 import tensorflow as tf
@@ -18,12 +18,19 @@ Size: TypeAlias = int | tf.Tensor
 class Named:
     tensor: tf.Tensor
     dims: tuple[Dim, ...]
+    # Asked for anew at each use, sizes would be most of a graph's ops.
+    _shapes: dict[tf.Graph, list[tf.Tensor]] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     def axis(self, dim: Dim) -> int:
         return self.dims.index(dim)
 
     def size(self, dim: Dim) -> Size:
-        return tf.shape(self.tensor)[self.axis(dim)] if dim.size is None else dim.size
+        if dim.size is not None:
+            return dim.size
+        graph = tf.compat.v1.get_default_graph()  # what is made in a loop's body cannot be read outside it
+        if graph not in self._shapes:
+            self._shapes[graph] = tf.unstack(tf.shape(self.tensor), len(self.dims))
+        return self._shapes[graph][self.axis(dim)]
 
     def sizes(self, dims: Iterable[Dim]) -> list[Size]:
         return [self.size(dim) for dim in dims]

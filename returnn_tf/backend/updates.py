@@ -51,14 +51,15 @@ class Updater:
             steps = max(rule.treatment.accum_grad_multiple_step, 1)
             self._groups.setdefault((rule.optimizer, steps), []).append(name)
             for slot, start in (rule.optimizer.slots | ({"sum": 0.0} if steps > 1 else {})).items():
-                self.state[self._key(name, slot)] = tf.Variable(tf.zeros_like(model.variables[name]) + start)
+                self.state[self._key(name, slot)] = _filled_like(model.variables[name], start)
         for first, *_ in self._groups.values():
             self.state[self._key(first, "updates")] = tf.Variable(0, dtype=tf.int64)
 
     def __call__(self, results: Tensors, read: Mapping[str, tf.Tensor]) -> Tensors:
         gradients = self.gradients(results["objective"], read)
         # A variable that is still being read would have to be copied.
-        with tf.control_dependencies([*gradients.values(), *results.values(), *self.checks(results["objective"])]):
+        all_read = tf.group(*gradients.values(), *results.values(), *self.checks(results["objective"]))
+        with tf.control_dependencies([all_read]):
             self.apply(gradients)
             return assigning(self._model)(results, read)
 
@@ -111,6 +112,7 @@ class Updater:
         self, gradients: Mapping[str, tf.Tensor], rate: tf.Tensor, norm: tf.Tensor | None, count: tf.Variable
     ) -> None:
         updates = tf.cast(count.assign_add(1), tf.float32)
+        scalars = functools.cache(functools.partial(_scalars, rate, updates))  # made once for all parameters
         for name, gradient in gradients.items():
             rule, variable = self._rules[name], self._model.variables[name]
             if rule.shrinkage:
@@ -118,7 +120,20 @@ class Updater:
             with draws_of(f"gradient of {name}"):
                 gradient = _treated(gradient, rule.treatment, norm)
             slots = [self._slot(name, slot).handle for slot in rule.optimizer.slots]
-            _apply(rule.optimizer, variable, slots, gradient, *(tf.cast(x, variable.dtype) for x in (rate, updates)))
+            _apply(rule.optimizer, variable, slots, gradient, scalars(rule.optimizer, variable.dtype))
+
+
+def _filled_like(variable: tf.Variable, value: float) -> tf.Variable:
+    return tf.Variable(tf.fill(variable.shape, tf.constant(value, variable.dtype)))
+
+
+def _scalars(rate: tf.Tensor, updates: tf.Tensor, optimizer: Optimizer, dtype: tf.DType) -> dict[str, tf.Tensor]:
+    """By their names in the optimizer's kernel."""
+    scalars = {"lr": rate}
+    if isinstance(optimizer, optimizers.Adam):
+        scalars |= {name: tf.constant(getattr(optimizer, name), dtype) for name in ("beta1", "beta2", "epsilon")}
+        scalars |= {f"{name}_power": scalars[name] ** tf.cast(updates, dtype) for name in ("beta1", "beta2")}
+    return {name: tf.cast(x, dtype) for name, x in scalars.items()}
 
 
 def _rate(optimizer: Optimizer, of_step: tf.Tensor) -> tf.Tensor:
@@ -145,11 +160,10 @@ def _apply(
     variable: tf.Variable,
     slots: list[tf.Tensor],
     gradient: tf.Tensor,
-    rate: tf.Tensor,
-    updates: tf.Tensor,
+    scalars: Mapping[str, tf.Tensor],
 ) -> None:
     """One fused kernel for each parameter."""
-    kernels, shared = tf.raw_ops, {"var": variable.handle, "lr": rate, "grad": gradient}
+    kernels, rate, shared = tf.raw_ops, scalars["lr"], {"var": variable.handle, "grad": gradient, **scalars}
     match optimizer:
         case optimizers.Momentum(momentum=momentum, use_nesterov=nesterov):
             kernels.ResourceApplyMomentum(**shared, accum=slots[0], momentum=momentum, use_nesterov=nesterov)
@@ -161,9 +175,8 @@ def _apply(
             kernels.ResourceApplyRMSProp(
                 **shared, ms=slots[0], mom=slots[1], rho=rho, momentum=momentum, epsilon=epsilon
             )
-        case optimizers.Adam(beta1=beta1, beta2=beta2, epsilon=epsilon):
-            shared |= {"m": slots[0], "v": slots[1], "beta1": beta1, "beta2": beta2, "epsilon": epsilon}
-            shared |= {"beta1_power": beta1**updates, "beta2_power": beta2**updates}
+        case optimizers.Adam():
+            shared |= {"m": slots[0], "v": slots[1]}
             if isinstance(optimizer, optimizers.AdamW):
                 variable.assign_sub(rate * optimizer.weight_decay * variable)
             if isinstance(optimizer, optimizers.AMSGrad):

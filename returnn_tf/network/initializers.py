@@ -17,6 +17,7 @@ Initializer = Callable[[Shape, np.random.Generator], np.ndarray]
 
 # The deviation of a standard normal that is cut off at two deviations.
 _TRUNCATED_DEVIATION = 0.87962566103423978
+_BLOCK = 8192
 
 
 def constant(value: Any = 0) -> Initializer:
@@ -35,17 +36,26 @@ def constant(value: Any = 0) -> Initializer:
     return draw
 
 
+def _in_blocks(shape: Shape, draw: Callable[[int], np.ndarray]) -> np.ndarray:
+    """Draws come as float64. Few at a time, they take no memory beside the result."""
+    values = np.empty(shape, np.float32)
+    for start in range(0, values.size, _BLOCK):
+        block = values.reshape(-1)[start : start + _BLOCK]
+        block[:] = draw(block.size)
+    return values
+
+
 def random_uniform(minval: float = 0.0, maxval: float | None = None) -> Initializer:
-    return lambda shape, rng: rng.uniform(minval, 1.0 if maxval is None else maxval, shape)
+    return lambda shape, rng: _in_blocks(shape, lambda n: rng.uniform(minval, 1.0 if maxval is None else maxval, n))
 
 
 def random_normal(mean: float = 0.0, stddev: float = 1.0) -> Initializer:
-    return lambda shape, rng: rng.normal(mean, stddev, shape)
+    return lambda shape, rng: _in_blocks(shape, lambda n: rng.normal(mean, stddev, n))
 
 
 def truncated_normal(mean: float = 0.0, stddev: float = 1.0) -> Initializer:
     def draw(shape: Shape, rng: np.random.Generator) -> np.ndarray:
-        values = np.asarray(rng.standard_normal(shape))
+        values = _in_blocks(shape, rng.standard_normal)
         while (outliers := np.abs(values) > 2).any():
             values[outliers] = rng.standard_normal(outliers.sum())
         return mean + stddev * values
