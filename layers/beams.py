@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, Literal
@@ -48,6 +49,7 @@ class Decide(Layer):
         scores = x.beam.scores
         if self.length_normalization:
             scores = scores / ops.cast(x.extent(ctx.axis(x, "T")).counts, "float32")
+        ctx.shown["decided_score"] = functools.partial(ops.best_hypothesis, x.beam.scores, x.beam, scores)
         return ops.best_hypothesis(x, x.beam, scores)
 
 

@@ -17,7 +17,7 @@ from returnn_tf.network import Built, Context, Layer, config_code, layer
 from returnn_tf.network.building import target_of
 from returnn_tf.network.tasks import Task
 from returnn_tf.options import from_options
-from returnn_tf.tensor import BATCH, Data, Dim
+from returnn_tf.tensor import BATCH, Dim
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,7 +75,7 @@ class Choice(Layer):
     scheduled_sampling: Mapping[str, Any] | Literal[False] | None = False
     """In training, draws the label from the input, but for the share "gold_mixin_prob" that stays the target's."""
     explicit_search_sources: Sequence[Value] | None = None
-    """Layers whose choices come before this one."""
+    """Layers whose choices come before this one. `custom_score_combine` finds them on its `layer`."""
     explicit_search_source: Value | None = None
     score_dependent: bool = True
     """If off, a [step-by-step graph](rasr.md) has an input for this choice's label, but no output for its scores."""
@@ -149,6 +149,7 @@ class Choice(Layer):
         scores = [self._label_scores(ctx, i) for i in range(len(ctx.sources))]
         joint, decode = (scores[0], lambda chosen: [chosen]) if len(scores) == 1 else self._combinations(ctx, scores)
         candidates = ops.Candidates(parent, self._pair_scores(ctx, parent, joint), joint.feature)
+        ctx.shown.update(_search_state(ctx, parent, joint, candidates.table))
         beam, chosen = candidates.take(self._select(ctx, candidates, dim, truths), dim)
         if ctx.step is not None:
             ctx.step.beam, ctx.step.normalizes_scores = beam, self.length_normalization
@@ -199,7 +200,9 @@ class Choice(Layer):
             t = ops.cast(ops.maximum(step.index, 1), "float32")
             base = base * ops.where(ended, ((t + 1) / t) ** self.length_normalization_exponent, 1.0)
         if self.custom_score_combine is not None:
-            return _custom_scores(ctx, self.custom_score_combine, parent, scores, base)
+            return _custom_scores(
+                ctx, self.custom_score_combine, parent, scores, base, self.explicit_search_sources or ()
+            )
         total = _scaled(scores, self.prob_scale) + _scaled(base, self.base_beam_score_scale)
         if not self.random_sample_scale:
             return total
@@ -207,9 +210,7 @@ class Choice(Layer):
         return total + (noise if ended is None else ops.where(ended, 0.0, noise))
 
     def _select(self, ctx: Context, candidates: ops.Candidates, dim: Dim, truths: list[Value]) -> Value:
-        parent, step = candidates.parent, ctx.step
-        # At the first step, only the first place of the beam that comes in holds a hypothesis.
-        starting = replace(step.index < 1, live=()) if step and parent is step.incoming else ops.constant(False)
+        parent, starting = candidates.parent, _starts(ctx, candidates.parent)
         if self.keep_beams:
             if int(dim) % int(parent.dim):
                 raise UserError(
@@ -239,22 +240,38 @@ def _gumbel(ctx: Context, like: Value) -> Value:
     return replace(-ops.elementwise("log", -ops.elementwise("log", uniform)), beam=like.beam)
 
 
-def _custom_scores(ctx: Context, combine: Callable[..., Any], parent: Beam, scores: Value, base: Value) -> Value:
-    """The function sees the beam as an axis of its own."""
-    place, labels, step = ctx.dim("place", parent.dim.size), scores.feature, ctx.step
+def _unfolded(ctx: Context, parent: Beam, x: Value, *own: Dim) -> Value:
+    """[B, place, ...]: config code sees the beam that comes in as an axis of its own."""
+    place = ctx.dim("place", parent.dim.size)
+    x = ops.broadcast(bare(parent.adopt(x)), [ctx.batch, parent.dim])
+    return ops.transpose(ops.rename(x, {parent.dim: place}), (BATCH, place, *own))
 
-    def unfolded(x: Value, *own: Dim) -> Value:
-        x = ops.broadcast(bare(parent.adopt(x)), [ctx.batch, parent.dim])
-        return ops.transpose(ops.rename(x, {parent.dim: place}), (BATCH, place, *own))
 
-    def run(layer: Any, views: list[Any]) -> Any:
-        scores_in, scores_base, end_flags, t = (view.placeholder for view in views)
-        sizes = {"batch_dim": views[0].get_batch_dim(), "scores_beam_in": place.size, "base_beam_in": place.size}
-        return combine(
-            layer=layer, scores_in=scores_in, scores_base=scores_base[:, :, None], end_flags=end_flags, t=t, **sizes
-        )
+def _search_state(ctx: Context, parent: Beam, scores: Value, combined: Value) -> dict[str, Callable[[], Value]]:
+    one = ctx.dim("one", 1)
+    return {
+        "search_scores_in": lambda: _unfolded(ctx, parent, scores, scores.feature),
+        "search_scores_base": lambda: _unfolded(ctx, parent, ops.broadcast(parent.scores, [one]), one),
+        "search_scores_combined": lambda: _unfolded(ctx, parent, combined, scores.feature),
+    }
 
+
+def _custom_scores(
+    ctx: Context, combine: Callable[..., Any], parent: Beam, scores: Value, base: Value, explicit: Sequence[Value]
+) -> Value:
+    place, step, unfolded = ctx.dim("place", parent.dim.size), ctx.step, functools.partial(_unfolded, ctx, parent)
     ended = step.ended if step and step.ended is not None else ops.constant(False)
-    arguments = [unfolded(scores, labels), unfolded(base), unfolded(ended), step.index if step else ops.constant(0)]
-    combined = config_code.opaque(ctx, run, arguments, Data.of([BATCH, place, labels]))
-    return ops.where(base > -math.inf, replace(ops.rename(combined, {place: parent.dim}), beam=parent), -math.inf)
+    arguments = [unfolded(scores, scores.feature), unfolded(base), unfolded(ended)]
+    arguments += [
+        replace(step.index, live=()) if step else ops.constant(0),
+        ops.where(_starts(ctx, parent), 1, int(place)),
+    ]
+    arguments += [replace(ops.broadcast(parent.adopt(x), [ctx.batch, parent.dim]), beam=parent) for x in explicit]
+    combined = replace(ops.rename(config_code.custom_scores(ctx, combine, arguments), {place: parent.dim}), beam=parent)
+    return ops.where(combined > -math.inf, combined, -math.inf)  # recombining impossible hypotheses gives NaN
+
+
+def _starts(ctx: Context, parent: Beam) -> Value:
+    """At the first step, only the first place of the beam that comes in holds a hypothesis."""
+    step = ctx.step
+    return replace(step.index < 1, live=()) if step and parent is step.incoming else ops.constant(False)

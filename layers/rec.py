@@ -17,6 +17,7 @@ from returnn_tf.network import Built, Context, Init, Layer, config_code, layer
 from returnn_tf.network.scope import Scope
 from returnn_tf.network.tasks import Task
 from returnn_tf.network.unit import Unit, unit_scope
+from returnn_tf.network.whole_sequences import build_unit
 from returnn_tf.tensor import SINGLE_STEP, Axis, Dim
 
 from .cells import CellUse, InitialState, make_cell, run_cell
@@ -55,7 +56,8 @@ class Rec(Layer):
     include_eos: bool = False
     """Keeps the step at which "end" first holds."""
     optimize_move_layers_out: bool | None = None
-    """Lets work that is on no cycle run outside the loop. That is a matter of speed only."""
+    """Lets work that is on no cycle run outside the loop. That is a matter of speed, but for
+    [config code](config-code.md#in-a-rec-layer)."""
     back_prop: bool | None = None
     """If False, no gradient passes."""
     reverse_stochastic_var_order: bool = False
@@ -115,7 +117,7 @@ class Rec(Layer):
             raise UserError("A loop that finds its own end cannot run backwards.", option="direction")
         move = self.optimize_move_layers_out
         move = ctx.config.get("optimize_move_layers_out", bool, True) if move is None else move
-        return (yield Unit(ctx, layers, shape, ctx.input if ctx.sources else None, self.include_eos, move).build())
+        return (yield build_unit(Unit(ctx, layers, shape, ctx.input if ctx.sources else None, self.include_eos, move)))
 
     def _frames(self, ctx: Context, layers: Mapping[str, Any], stepwise: bool) -> Task[Extent | None]:
         """The axis that the loop runs over: that of its input, its `axis`, or its target. None if it finds its own."""

@@ -55,11 +55,18 @@ def blame(place: Place | None = None, *, option: str | None = None) -> Iterator[
         raise
 
 
+def users_frames(frames: Iterable[traceback.FrameSummary]) -> list[str]:
+    """The innermost frames that are neither ours nor a library's, each with its line."""
+    package = Path(__file__).parent
+    foreign: tuple[str, ...] = (f"{package}/", f"{package.parent}/layers/", f"{package.parent}/rnn.py", "<")
+    foreign += (sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"))
+    own = [frame for frame in frames if not frame.filename.startswith(foreign)]
+    return [f"{frame.filename}:{frame.lineno}:\n    {frame.line}" for frame in own[-3:]]
+
+
 def describe_failure(error: Exception) -> str:
     """An exception in the user's code, with the user's own frames and none of ours or of libraries."""
-    foreign = (f"{Path(__file__).parent}/", sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"), "<")
-    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith(foreign)]
-    lines = [f"{frame.filename}:{frame.lineno}:\n    {frame.line}" for frame in frames[-3:]]
+    lines = users_frames(traceback.extract_tb(error.__traceback__))
     cause = str(error) if isinstance(error, UserError) else f"{type(error).__name__}: {error}"
     return "\n".join([*lines, *cause.strip().splitlines()[:6]])
 
@@ -70,6 +77,8 @@ def user_code() -> Iterator[None]:
     try:
         yield
     except Exception as error:
+        if isinstance(error, UserError) and error.place is not None:  # about another layer, which the code asked for
+            raise
         raise UserError(describe_failure(error)) from None
 
 

@@ -3,16 +3,29 @@
 from __future__ import annotations
 
 import re
+import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from traceback import FrameSummary
 
 import tensorflow as tf
 
 from returnn_tf.backend.tensor import Named
-from returnn_tf.errors import UserError
+from returnn_tf.errors import Place, UserError, users_frames
 from returnn_tf.tensor import BATCH
 
 _FAILURE = re.compile(r"\[check failed: (.*?)\] \[(-?\d+)\] \[(-?\d+)\] \[(-?\d+)\]")
+_FRAME = re.compile(r'File "(.*)", line (\d+)')
+_config_code: dict[str, Place] = {}  # by the name scope of its ops
+
+
+@contextmanager
+def ops_of_config_code(place: Place) -> Iterator[None]:
+    """The failure of an op that is made in this block is blamed on that place."""
+    scope = f"config_code_{zlib.crc32(repr(place).encode()):08x}"
+    _config_code[scope] = place
+    with tf.name_scope(scope):
+        yield
 
 
 def require(message: str, a: Named, b: Named) -> tf.Operation:
@@ -40,4 +53,7 @@ def explained_failures(tags: Sequence[str]) -> Iterator[None]:
             raise UserError(f"{stated} in the sequence {tags[int(row)]!r}.") from None
         lines = [line.strip() for line in error.message.splitlines() if line.strip() and not line[0].isspace()]
         cause = next((line for line in reversed(lines) if not line.startswith("[[")), "")
-        raise UserError(f"TensorFlow refused the batch that starts with the sequence {tags[0]!r}: {cause}") from None
+        message = f"TensorFlow refused the batch that starts with the sequence {tags[0]!r}: {cause}"
+        place = next((place for scope, place in _config_code.items() if scope in error.message), None)
+        frames = [FrameSummary(file, int(line), "") for file, line in _FRAME.findall(error.message) if place]
+        raise UserError("\n".join([*users_frames(frames), message]), place=place) from None

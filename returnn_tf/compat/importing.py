@@ -79,12 +79,12 @@ class _Adopter(importlib.abc.MetaPathFinder):
     @classmethod
     def find_spec(cls, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         spec = PathFinder.find_spec(name, path, target) if _adopting.get() else None
-        if spec and spec.origin and type(spec.loader) is SourceFileLoader and _is_config_code(name, Path(spec.origin)):
+        if spec and spec.origin and type(spec.loader) is SourceFileLoader and is_config_code(name, Path(spec.origin)):
             spec.loader = _ConfigCodeLoader(name, spec.origin)
         return spec
 
 
-def _is_config_code(name: str, file: Path) -> bool:
+def is_config_code(name: str, file: Path) -> bool:
     if name.partition(".")[0] in ("returnn_tf", "tensorflow", "keras"):
         return False
     installed = {"site-packages", "dist-packages"} & set(file.parts)

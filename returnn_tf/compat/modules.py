@@ -22,7 +22,26 @@ _DATA = (
     | _from("compat.data", Data="DataView", Tensor="DataView")
 )
 _VOCABULARY = _from("compat.vocabulary", "Vocabulary")
-TF_UTIL = _DATA | _from("compat.tf_helpers", "safe_exp safe_log where_bc")
+TF_UTIL = (
+    _DATA
+    | _from(
+        "compat.tf_helpers",
+        """check_input_dim compute_sampled_logits dot dropout expand_dims_unbroadcast expand_multiple_dims
+        filter_ended_scores flatten_with_seq_len_mask get_shape get_shape_dim get_shared_vocab identity
+        matrix_triangular move_axis nd_indices safe_exp safe_log sequence_mask sequence_mask_time_major swapaxes
+        tile_transposed to_int32_64 where_bc""",
+    )
+    | _from("compat.layer_classes", "OutputWithActivation")
+    | _from("compat.op_compiler", "OpCodeCompiler")
+    | _from("compat.transducer", "get_rnnt_linear_aligned_output")
+    | _from("compat.variables", "get_initializer")
+    | _from("compat.warping", "create_random_warp_flow_2d dense_image_warp")
+)
+_LAYERS = _from("compat.search", "SelectSearchSourcesLayer") | _from(
+    "compat.layer_classes",
+    """CopyLayer LayerBase Loss _ConcatInputLayer auto_register_layer_classes get_concat_sources_data_template
+    register_layer_class""",
+)
 
 MODULES: dict[str, dict[str, str]] = {
     "returnn.config": _from("config", "Config")
@@ -33,11 +52,14 @@ MODULES: dict[str, dict[str, str]] = {
     "returnn.datasets.lm": _from("compat.vocabulary", "Lexicon"),
     "returnn.datasets.map": _from("datasets", "MapDatasetBase"),
     "returnn.datasets.util.vocabulary": _VOCABULARY,
+    "returnn.extern.HawkAaronWarpTransducer": _from("compat.transducer", "rnnt_loss"),
     "returnn.log": _from("compat.logs", "log"),
     "returnn.pretrain": _from("compat.utilities", "WrapEpochValue"),
     "returnn.tensor": _DATA,
     "returnn.tf.compat": _from("compat.tf1", "tf", v1="tf.compat.v1", v2="tf.compat.v2"),
     "returnn.tf.horovod": _from("cluster.horovod", get_ctx="HorovodContext"),
+    "returnn.tf.layers.base": _LAYERS,
+    "returnn.tf.layers.basic": _LAYERS,
     "returnn.tf.util.basic": TF_UTIL,
     "returnn.tf.util.data": _DATA,
     "returnn.util.file_cache": _from("compat.file_cache", "CachedFile"),
@@ -55,8 +77,10 @@ _FLAT = {
     "Pretrain": "returnn.pretrain",
     "TFCompat": "returnn.tf.compat",
     "TFHorovod": "returnn.tf.horovod",
+    "TFNetworkLayer": "returnn.tf.layers.basic",
     "TFUtil": "returnn.tf.util.basic",
     "Util": "returnn.util.basic",
+    "extern.HawkAaronWarpTransducer": "returnn.extern.HawkAaronWarpTransducer",
 }
 MODULES |= {prefix + flat: MODULES[name] for flat, name in _FLAT.items() for prefix in ("", "returnn.")}
 MODULES = {name.rsplit(".", depth)[0]: {} for name in MODULES for depth in range(1, 4)} | MODULES
@@ -78,7 +102,9 @@ def stand_in(name: str) -> ModuleType:
     if name not in MODULES:
         raise ModuleNotFoundError(f"RETURNN's module {name} is not supported. {suggest(name, MODULES)}", name=name)
     module = ModuleType(name)
-    vars(module).update(__all__=list(MODULES[name]), __getattr__=functools.partial(_find, name))
+    vars(module).update(
+        __all__=[key for key in MODULES[name] if not key.startswith("_")], __getattr__=functools.partial(_find, name)
+    )
     return module
 
 

@@ -5,9 +5,12 @@ TensorFlow itself is left as it is, and is imported only when the first name is 
 
 from __future__ import annotations
 
+import ast
 import functools
 import importlib
 import inspect
+import linecache
+import sys
 from collections.abc import Callable
 from types import FunctionType, ModuleType
 from typing import Any, TypeAlias
@@ -70,19 +73,60 @@ def _takes(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str
     return True
 
 
+def _caller_is_old() -> bool:
+    """Whether the code that called our caller is in a file that uses a name which only TensorFlow 1 had."""
+    return _uses_old_names("".join(linecache.getlines(sys._getframe(2).f_code.co_filename)))
+
+
+@functools.cache
+def _uses_old_names(source: str) -> bool:
+    new, old = _both(())
+    attributes = (node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Attribute))
+    names = {node.attr for node in attributes if isinstance(node.value, ast.Name) and node.value.id == "tf"}
+    return any(not hasattr(new, name) and hasattr(old, name) for name in names)
+
+
 def _where(condition: Tensor, x: Tensor = None, y: Tensor = None, name: str | None = None) -> Tensor:
-    """In TensorFlow 1 a vector of conditions chose rows. It still does, unless it has the size of the last axis."""
+    """In TensorFlow 1 a vector of conditions chose rows, and did not broadcast."""
     new, old = _both(("where",))
     if x is None or y is None:
         return new(condition, x, y, name)
-    conditions, first, second = (tf.convert_to_tensor(value).shape for value in (condition, x, y))
-    fits_rows = conditions.rank == 1 and (first.rank or 0) > 1 and first.rank == second.rank
-    chooses_rows = (
-        fits_rows and conditions[0] not in (1, first[-1] or -1) and conditions[:1].is_compatible_with(first[:1])
-    )
-    return (old if chooses_rows else new)(condition, x, y, name)
+    rows, first, second = (tf.convert_to_tensor(value).shape for value in (condition, x, y))
+    fits = rows.rank == 1 and (first.rank or 0) > 1 and first.rank == second.rank and rows.is_compatible_with(first[:1])
+    return (old if fits and _caller_is_old() else new)(condition, x, y, name)
 
 
-_OUR_OWN: dict[tuple[str, ...], Any] = {("where",): _where}
+def _dropout(x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    """In TensorFlow 1 the second argument was the share to keep."""
+    new, old = _both(("nn", "dropout"))
+    return (old if "keep_prob" in kwargs or (args and _caller_is_old()) else new)(x, *args, **kwargs)
+
+
+def _dense(
+    inputs: Tensor,
+    units: int,
+    activation: Callable[[Tensor], Tensor] | None = None,
+    use_bias: bool = True,
+    kernel_initializer: Any = None,
+    bias_initializer: Any = None,
+    trainable: bool = True,
+    name: str | None = None,
+) -> Tensor:
+    """`tf.layers` left TensorFlow with Keras 2."""
+    old = tf.compat.v1
+    variable = functools.partial(old.get_variable, trainable=trainable)
+    with old.variable_scope(name, default_name="dense"):
+        y = tf.tensordot(inputs, variable("kernel", [inputs.shape[-1], units], initializer=kernel_initializer), 1)
+        if use_bias:
+            y += variable("bias", [units], initializer=bias_initializer or old.zeros_initializer())
+    return activation(y) if activation else y
+
+
+_OUR_OWN: dict[tuple[str, ...], Any] = {
+    ("where",): _where,
+    ("nn", "dropout"): _dropout,
+    ("layers",): _BothVersions("tensorflow.layers"),
+    ("layers", "dense"): _dense,
+}
 
 tf: Any = _BothVersions("tensorflow")

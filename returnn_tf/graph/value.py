@@ -195,6 +195,8 @@ def _scalar(_spelling: str, value: float, dtype: str | None) -> Value:
 
 
 def _array(value: Any, dims: Sequence[Dim], dtype: str | None) -> Value:
+    if dtype == "string":  # the only one that the compiler needs is the empty one, in place of 0
+        return Value(Wire(Node(Constant(Data.of(dims, dtype), b""))))
     array = np.asarray(value)
     dtype = dtype or {"float64": "float32", "int64": "int32"}.get(array.dtype.name, array.dtype.name)
     array = np.broadcast_to(array.astype(dtype), [int(dim) for dim in dims])

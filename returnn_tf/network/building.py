@@ -13,7 +13,7 @@ from returnn_tf.errors import UserError, blame
 from returnn_tf.graph import ops
 from returnn_tf.graph.primitives.sources import Parameter
 from returnn_tf.graph.value import Value, constant
-from returnn_tf.network import parameters, references
+from returnn_tf.network import config_code, parameters, references
 from returnn_tf.network.behavior import Change
 from returnn_tf.network.context import Context
 from returnn_tf.network.definition import define
@@ -100,6 +100,9 @@ def _apply(ctx: Context, layer: Layer) -> Task[Value | None]:
         with blame(option="batch_norm"):
             ctx.input = value
             value = yield _result_of(define({"class": "batch_norm", **options}).layer.build(ctx))
+    if value is not None and ctx.shared.control_dependencies_on_output is not None:
+        with blame(option="control_dependencies_on_output"):
+            value = config_code.after_checks(ctx, ctx.shared.control_dependencies_on_output, value)
     return value
 
 

@@ -8,14 +8,18 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from returnn_tf.compat import eval_code, search
 from returnn_tf.compat.data import DataView
-from returnn_tf.compat.layers import CODE_NAMES, LayerView, NetworkView, code_scope
+from returnn_tf.compat.layers import LayerView, own_view
+from returnn_tf.compat.reach import reaches_past_its_sources
+from returnn_tf.compat.reading import Inputs, Run, visible
+from returnn_tf.compat.tf1 import tf
 from returnn_tf.errors import UserError, blame, suggest, user_code
 from returnn_tf.graph import ops
-from returnn_tf.graph.primitives.opaque import Argument, Opaque
-from returnn_tf.graph.value import Value, bind, newest_beam
+from returnn_tf.graph.value import Value, newest_beam
 from returnn_tf.network import arithmetic_code
 from returnn_tf.network.layer import Built
+from returnn_tf.network.opaque_call import OpaqueCall, type_of
 from returnn_tf.options import from_options
 from returnn_tf.tensor import BATCH, Data
 from returnn_tf.tensor.description import Description
@@ -25,47 +29,13 @@ if TYPE_CHECKING:
 
 Code = str | Callable[..., Any]
 
-_ALMOST_ZERO = 1e-10  # whose square is still a normal float32
 
-
-def opaque(
-    ctx: Context, run: Callable[[LayerView, list[DataView]], Any], arguments: Sequence[Value], out: Data
-) -> Value:
-    """Calls `run(self, arguments)` on real tensors, whenever the graph is lowered. Padding is blank on both sides."""
-
-    def code(given: Sequence[Argument], template: Data) -> Any:
-        *views, global_step = (DataView.of(x.data, x.tensor, x.lengths) for x in given)
-        return run(layer_view(ctx, views, template, global_step.placeholder), views)
-
-    beam = newest_beam(arguments)
-    values = _blanked([beam.adopt(x) if beam else x for x in (*arguments, ctx.global_step)])
-    extents = {dim: extent for x in values for dim, extent in x.extents.items()}
-    if unknown := [dim for dim in out.dims if dim.dynamic and dim not in (*extents, BATCH)]:
-        raise UserError(f"Nothing tells the lengths of the axis {unknown[0]}: no source has it.", option="out_type")
-    lengths = {dim: extent.lengths for dim, extent in extents.items() if extent.lengths is not None}
-    live = dict.fromkeys(mask for x in values for mask in x.live)
-    op = Opaque(code, tuple(x.data for x in values), tuple(lengths), replace(out, dims=out.axes), ctx.place)
-    return ops.mask(bind(op, *values, *lengths.values(), *live, new=[ctx.batch] * (BATCH not in extents)), 0)
-
-
-def _blanked(values: Sequence[Value]) -> list[Value]:
-    """With zeros in their padding, or almost zeros if one of them is broadcast over padding.
-
-    That one's gradient is a sum over the padding too, to which a logarithm of 0 or a division by it would add NaN.
-    """
-    padded = {dim for x in values if (real := ops.valid(x)) is not None for dim in real.dims}
-    loops = any(x.live for x in values)
-    at_risk = any(x.data.is_float and (not padded <= set(x.dims) or (loops and not x.live)) for x in values)
-    return [ops.mask(x, _ALMOST_ZERO if at_risk and x.data.is_float else 0) for x in values]
-
-
-def layer_view(
-    ctx: Context, sources: Sequence[DataView] = (), out: Data | None = None, global_step: Any = None
-) -> LayerView:
-    """What config code knows as `self`."""
-    network = NetworkView(ctx.config, ctx.mode.train, ctx.mode.search, ctx.mode.score, global_step)
-    inputs = [LayerView(name, network, view) for name, view in zip(ctx.source_names, sources, strict=False)]
-    return LayerView(ctx.name, network, DataView.of(out) if out else None, inputs)
+def layer_view(ctx: Context, sources: Sequence[Value] = (), out: Data | None = None) -> LayerView:
+    """What config code knows as `self`, with templates in place of tensors."""
+    layer = own_view(Run(Inputs(ctx)), sources)
+    if out is not None:
+        layer.output = DataView.of(out)
+    return layer
 
 
 def evaluate(
@@ -81,29 +51,29 @@ def evaluate(
             raise UserError(f"{code!r} fails: {error}.") from None
         return ops.broadcast(result, [x.extent(dim) for x in aligned for dim in x.data.axes])
 
-    def run(layer: LayerView, views: list[DataView]) -> Any:
-        given = {**names, "source": layer.source_reader(views), "self": layer}
-        return code(**given) if callable(code) else eval(code.strip(), {**code_scope(), **given})
+    def run(layer: LayerView) -> Any:
+        unknown = [dim for dim in layer.output.data.own_axes if dim.dynamic and dim not in layer.output.lengths]
+        if unknown and isinstance(declared := _out_type(ctx, layer), DataView):
+            layer.output.size_placeholder.update(declared.size_placeholder)
+        return eval_code.call(code, layer, names)
 
     lenient = replace(ctx.matching, stretch_size_one=False, allow_other_features=True)
     arguments = lenient.align(sources)
     stretched = replace(lenient, stretch_size_one=True).align(arguments)
-    return opaque(
-        ctx, run, arguments, out(Data.broadcast(*(x.data for x in stretched)) if sources else Data.of([BATCH]))
-    )
+    like = Data.broadcast(*(x.data for x in stretched)) if sources else Data.of([BATCH])
+    compiled = code if tree is None else compile(ast.Expression(tree), "<eval>", "eval")
+    call = OpaqueCall(ctx, run, arguments, out(like), newest_beam(arguments))
+    return call.value(rehearse=_is_wide(ctx, compiled, *names.values()))
 
 
 def declared_type(ctx: Context, like: Data) -> Data:
     """The type that out_type, n_out and out_shape declare. What they leave open is as in `like`."""
-    shared = ctx.shared
+    shared, layer = ctx.shared, layer_view(ctx, ctx.sources)
     with blame(option="out_type"):
-        given = shared.out_type
-        if callable(given):
-            layer = layer_view(ctx, [DataView.of(replace(x.data, dims=x.data.axes)) for x in ctx.sources])
-            with user_code():
-                given = given(sources=layer.sources, network=layer.network, name=ctx.name, **_plain_options(ctx))
+        with user_code():
+            given = _out_type(ctx, layer)
         if isinstance(given, DataView):
-            return given.data.renamed(ctx.matching.pairs(given.data, like) | _unknown_times(given.data, like))
+            return type_of(given, layer.network._run, like)
         options = dict(given or {})
         if shared.out_shape is not None:
             options.setdefault(
@@ -111,34 +81,55 @@ def declared_type(ctx: Context, like: Data) -> Data:
             )
         elif (shared.n_out or shared.out_dim) and "shape" not in options:
             options.setdefault("dim", ctx.out_dim().size)
-        return from_options(Description, options).template(ctx.path, replace(like, dims=like.axes))
+        return from_options(Description, options).template(ctx.path, visible(like))
 
 
 def custom_parameter(ctx: Context, custom: Callable[..., Any], lender: Built | None, name: str, data: Data) -> Value:
     """What the function of `reuse_params` makes of the lender's parameters."""
     lent = dict(lender.parameters if lender else {})
 
-    def run(layer: LayerView, views: list[DataView]) -> Any:
-        params = {key: view.placeholder for key, view in zip(lent, views, strict=True)}
-        shape = tuple(map(int, data.dims))
-        reused = LayerView("reuse_layer", layer.network, params=params)
-        return custom(reuse_layer=reused, base_layer=layer, name=name, shape=shape, dtype=data.dtype)
+    def run(layer: LayerView) -> Any:
+        reused = LayerView(layer.network, "reuse_layer", "reuse_layer", None)
+        reused.params = {key: source.output.placeholder for key, source in zip(lent, layer.sources, strict=True)}
+        return custom(
+            reuse_layer=reused, base_layer=layer, name=name, shape=tuple(map(int, data.dims)), dtype=data.dtype
+        )
 
-    return opaque(ctx, run, list(lent.values()), data)
-
-
-def _plain_options(ctx: Context) -> dict[str, Any]:
-    return {
-        key: value for key, value in ctx.definition.given.items() if key not in ("class", "from", "name", "out_type")
-    }
+    return OpaqueCall(ctx, run, list(lent.values()), data).value(rehearse=False)
 
 
-def _unknown_times(data: Data, like: Data) -> dict[Any, Any]:
-    """A dynamic axis that config code made up stands for one of the sources'."""
-    made_up, free = (
-        [dim for dim in a.own_axes if dim.dynamic and dim not in b.dims] for a, b in ((data, like), (like, data))
-    )
-    return dict(zip(made_up, free, strict=False))
+def custom_scores(ctx: Context, combine: Callable[..., Any], arguments: Sequence[Value]) -> Value:
+    """What `custom_score_combine` makes of the arguments that `compat.search.combine_scores` lists."""
+    call = OpaqueCall(ctx, lambda layer: search.combine_scores(combine, layer), arguments, arguments[0].data)
+    return call.value(rehearse=_is_wide(ctx, combine))
+
+
+def after_checks(ctx: Context, checks_of: Callable[..., Any], value: Value) -> Value:
+    """The value, once the ops of `control_dependencies_on_output` have run."""
+    counts: list[int] = []
+
+    def run(layer: LayerView) -> Any:
+        *layer.sources, own = layer.sources
+        layer.output = own.output
+        checks = list(checks_of(layer) or ())
+        counts.append(len(checks))
+        with tf.control_dependencies([check for check in checks if check is not None]):
+            return tf.identity(layer.output.placeholder)
+
+    checked = OpaqueCall(ctx, run, [*ctx.sources, value], value.data, value.beam).value(rehearse=True)
+    return checked if counts[0] else value
+
+
+def _is_wide(ctx: Context, *code: Any) -> bool:
+    return reaches_past_its_sources(code, ctx.config.typed_dict)
+
+
+def _out_type(ctx: Context, layer: LayerView) -> Any:
+    given = ctx.shared.out_type
+    if not callable(given):
+        return given
+    options = {key: x for key, x in ctx.definition.given.items() if key not in ("class", "from", "name", "out_type")}
+    return given(sources=layer.sources, network=layer.network, name=ctx.name, **options)
 
 
 def _parse(code: str, names: Mapping[str, Any], source_count: int) -> ast.expr:
@@ -147,7 +138,7 @@ def _parse(code: str, names: Mapping[str, Any], source_count: int) -> ast.expr:
         tree = ast.parse(code.strip(), mode="eval").body
     except SyntaxError as error:
         raise UserError(f"{code!r} is not a Python expression: {error.msg}.") from None
-    known = {*names, *CODE_NAMES, "source", "self"}
+    known = {*names, *eval_code.CODE_NAMES}
     known |= {node.arg for node in ast.walk(tree) if isinstance(node, ast.arg)}
     known |= {node.id for node in ast.walk(tree) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
     for node in ast.walk(tree):

@@ -55,6 +55,8 @@ class Context:
         self.last_state: dict[str, Callable[[], Value]] = {}
         self.initial: Callable[[], Value] | None = None
         self.origins: list[Origin] = []  # of what it reads by itself
+        self.shown: dict[str, Callable[[], Value]] = {}  # what config code finds on this layer, by name
+        self.instance: Any = None  # if its class is a config's own: the object that was made of that
         self._draws = 0
 
     def follows(self, change: Change) -> bool:

@@ -66,6 +66,8 @@ class SharedOptions:
     only_on_search: bool = False
     register_as_extern_data: str | None = None
     """Makes the result a stream with this key."""
+    control_dependencies_on_output: Callable[..., Any] | None = None
+    """A function of the layer that gives TensorFlow ops, such as assertions, to run before its result is used."""
     param_device: str | None = None
     """Has no effect on results, and is ignored. So are the next three."""
     collocate_with: str | Sequence[str] | None = None
@@ -73,7 +75,6 @@ class SharedOptions:
     debug_print_layer_output: Any = None
 
     unsupported: ClassVar = (
-        "control_dependencies_on_output",
         "copy_output_loss_from_source_idx",
         "custom_param_importer",
         "darc1",
@@ -121,7 +122,7 @@ def class_of(given: Any) -> type[Layer]:
 def define(given: Mapping[str, Any]) -> Definition:
     cls: Any = class_of(given)
     own = config_types(cls)
-    hints = _all_types(cls)
+    hints = dict.fromkeys(given if cls.checks_own_options else (), Any) | _all_types(cls)
     refused = (*cls.unsupported, *SharedOptions.unsupported)
     # An option that is switched off asks for nothing.
     wanted = {name: value for name, value in given.items() if not (name in refused and _is_off(value))}

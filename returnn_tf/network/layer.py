@@ -59,6 +59,7 @@ class Layer:
     inputs: ClassVar[Literal["joined", "separate", "none"]] = "joined"
     recurrent: ClassVar[bool] = False  # in training, RETURNN keeps sequences whole for it
     follows_sources: ClassVar[bool] = False  # its type is that of its sources together
+    checks_own_options: ClassVar[bool] = False  # it takes any, and finds them in `ctx.definition.given`
     unsupported: ClassVar[Collection[str]] = ()  # RETURNN's options that are refused
 
     def build(self, ctx: Context) -> Value | Task[Value | None]:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from returnn_tf.config import Config
 from returnn_tf.errors import Place, UserError, blame, suggest
 from returnn_tf.graph.value import Value
+from returnn_tf.network import tasks
 from returnn_tf.network.building import build_layer
 from returnn_tf.network.context import Context
 from returnn_tf.network.definition import Definition, define
@@ -20,6 +21,7 @@ from returnn_tf.network.tasks import Task
 
 if TYPE_CHECKING:
     from returnn_tf.network.unit import Trace
+    from returnn_tf.network.whole_sequences import AllSteps
 
 Lookup = Task[Built | None]  # None: its type is not known in this trace of a loop
 
@@ -35,6 +37,15 @@ class Compilation:
     behavior_version: int
     definitions: dict[tuple[str, ...], Definition] = field(default_factory=dict)
     under_way: dict[tuple[Scope, str], None] = field(default_factory=dict)  # each waits for the next
+    contexts: dict[str, Context] = field(default_factory=dict)  # by path
+
+    def context_of(self, built: Built) -> Context | None:
+        """That of the layer that made it. A stream has none."""
+        return self.contexts.get(built.origins[0].path) if len(built.origins) == 1 else None
+
+
+class Cycle(UserError):
+    """Layers that wait for one another."""
 
 
 @dataclass(eq=False)
@@ -51,6 +62,7 @@ class Scope:
     parameter_prefix: str = ""
     owner: Context | None = None
     trace: Trace | None = None  # of the innermost loop around it
+    all_steps: AllSteps | None = None  # in place of a trace, in a unit that is built on whole sequences
     gate: Value | None = None  # where this is false, its layers keep their state
     own_data: Callable[[str | None], Lookup | None] = lambda _: None  # "data" and "data:KEY", if not the parent's
     transparent: bool = False  # its layers see the names of the parent as their own
@@ -130,6 +142,12 @@ class Scope:
             self.built[name] = yield self._resolve(name)
         return self.built[name]
 
+    def lookup_now(self, name: str) -> Built:
+        """For config code, which cannot yield. In a loop, the error has the step traced again."""
+        if (built := tasks.run(self.lookup(name))) is None:
+            raise UserError(f"Nothing tells the type of {name!r}. Give that layer n_out or out_type.")
+        return built
+
     def home_of(self, name: str) -> tuple[Scope, str]:
         """The scope in which a name has no more "base:" before it, and the rest of the name."""
         scope = self
@@ -161,6 +179,8 @@ class Scope:
         if name == "data" or name.startswith("data:"):
             return (yield self.data(name[5:] or None))
         if name == ":i" or name.startswith("prev:"):
+            if self.trace is None and self.all_steps is not None:
+                return self.all_steps.index if name == ":i" else (yield self.all_steps.previous(self, name[5:]))
             if self.trace is None:
                 raise UserError(
                     f"{name!r} has a meaning only in the unit of a rec layer: prev: and :i are about its steps."
@@ -186,10 +206,11 @@ class Scope:
             cycle = [scope.path_of(other) for scope, other in waiting[waiting.index((self, name)) :]]
             shown = cycle if len(cycle) < 12 else [*cycle[:5], "...", *cycle[-5:]]
             mend = 'Read one of them with "prev:"' + ("." if self.trace else ", in the unit of a rec layer.")
-            raise UserError(f"The layers form a cycle: {' <- '.join([*shown, cycle[0]])}. {mend}")
+            raise Cycle(f"The layers form a cycle: {' <- '.join([*shown, cycle[0]])}. {mend}")
         under_way[self, name] = None
         try:
-            built: Built | None = yield build_layer(self.context(name))
+            ctx = self.compilation.contexts[self.path_of(name)] = self.context(name)
+            built: Built | None = yield build_layer(ctx)
             if built is not None:
                 self.record.layers[self.path_of(name)] = built
             return built

@@ -36,6 +36,8 @@ def _fed(op: Source, environment: Environment) -> Named:
 
 @lowering(Constant)
 def _constant(op: Constant, _: Environment) -> Named:
+    if op.data.dtype == "string":
+        return Named(tf.constant("", shape=[int(dim) for dim in op.data.dims]), op.data.dims)
     array = np.frombuffer(op.content, op.data.dtype).reshape([int(dim) for dim in op.data.dims])
     return Named(tf.constant(array), op.data.dims)
 

@@ -22,22 +22,29 @@ class Argument:
 
 @dataclass(frozen=True)
 class Opaque(Primitive):
-    """(each of `arguments`, the lengths of each of `ragged`, the mask of live rows in each enclosing loop) -> `out`.
+    """(each of `arguments`, the lengths of each of `ragged`, the mask of live rows in each enclosing loop)
+    -> (`out`, the lengths of each of `measured`).
 
     Moved out of a loop, the code sees the steps as one more axis, as it does in RETURNN.
     """
 
-    code: Callable[[Sequence[Argument], Data], Any]
+    code: Callable[[list[Argument], Data], Argument]
     arguments: tuple[Data, ...]
-    ragged: tuple[Dim, ...]
+    ragged: tuple[tuple[int, Dim], ...]  # an argument's number, and an axis of it
     out: Data
+    measured: tuple[Dim, ...]
     place: Place
+    fixed_axes: bool  # the code was rehearsed with these axes, and may do other things with one more
+
+    @property
+    def shared_operands(self) -> tuple[int, ...]:  # type: ignore[override]
+        return tuple(range(len(self.arguments))) if self.fixed_axes else ()
 
     def steps(self, operands: Sequence[Data]) -> list[Dim]:
         """The axes that leaving loops has added."""
         traced = {dim for data in self.arguments for dim in data.dims}
         return list(dict.fromkeys(dim for x in operands for dim in x.own_axes if dim not in traced))
 
-    def infer(self, *operands: Data) -> Data:
-        beams = [dim for x in operands for dim in x.dims if dim.kind == "beam"]
-        return self.out.including([*beams, *self.steps(operands)])
+    def infer(self, *operands: Data) -> tuple[Data, ...]:
+        lengths = Data.of([dim for dim in self.out.dims if dim.is_batch], "int32")
+        return self.out.including(self.steps(operands)), *[lengths] * len(self.measured)
