@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import os
 import shutil
 import subprocess
@@ -15,12 +16,25 @@ PY3 = True
 
 @dataclass(frozen=True)
 class WrapEpochValue:
-    """A value in a network dict that is a function of the stage of pretraining, counted from 1."""
+    """A value in a network dict that is a function of the epoch. It stays as it is once pretraining is over."""
 
     func: Callable[..., Any]
 
     def get_value(self, epoch: int) -> Any:
         return self.func(epoch=epoch)
+
+
+def with_epoch_values(given: Any, epoch: int) -> Any:
+    """What holds no WrapEpochValue is not copied."""
+    if isinstance(given, WrapEpochValue):
+        return given.get_value(epoch)
+    if type(given) not in (dict, list, tuple):
+        return given
+    old = list(given.values() if isinstance(given, dict) else given)
+    new = [with_epoch_values(item, epoch) for item in old]
+    if all(map(operator.is_, old, new)):
+        return given
+    return dict(zip(given, new, strict=True)) if isinstance(given, dict) else type(given)(new)
 
 
 def cleanup_env_var_path(env_var: str, path_prefix: str) -> None:

@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from returnn_tf.compat.utilities import with_epoch_values
 from returnn_tf.config import Config
 from returnn_tf.errors import Place, UserError, blame, user_code
 from returnn_tf.options import check_value, from_options
@@ -44,6 +45,13 @@ class Stage:
     def same_as(self, other: Stage) -> bool:
         return _same(self.layers, other.layers) and _same(self.settings, other.settings)
 
+    def at(self, epoch: int) -> Stage:
+        """With a value in place of each WrapEpochValue."""
+        with user_code():
+            layers, settings = (with_epoch_values(part, epoch) for part in (self.layers, self.settings))
+        unchanged = layers is self.layers and settings is self.settings
+        return self if unchanged else Stage(layers, settings, self.copies_subset)
+
 
 class Stages:
     def __init__(self, config: Config) -> None:
@@ -53,7 +61,7 @@ class Stages:
         self._final = config.get("network", dict)
         self._made: dict[int, Stage] = {}
         with blame(Place.setting("pretrain")):
-            self._pretraining = list(self._pretraining_epochs())
+            self._pretraining = [stage.at(epoch) for epoch, stage in enumerate(self._pretraining_epochs(), 1)]
 
     @property
     def pretraining_epochs(self) -> int:
@@ -67,12 +75,12 @@ class Stages:
         if epoch <= self.pretraining_epochs:
             return self._pretraining[epoch - 1]
         if self._get_network is None:
-            return _stage(self._final)
+            return _stage(self._final).at(self.pretraining_epochs or epoch)
         if epoch not in self._made:
             with blame(Place.setting("get_network")):
                 with user_code():
                     net = self._get_network(epoch=epoch, config=self._config)
-                self._made[epoch] = _stage(_copied(_checked(net, f"get_network for epoch {epoch}")))
+                self._made[epoch] = _stage(_copied(_checked(net, f"get_network for epoch {epoch}"))).at(epoch)
         return self._made[epoch]
 
     def enter(self, stage: Stage) -> None:

@@ -97,7 +97,7 @@ class Description:
             dims.append(dim)
         batch_axis = self.batch_dim_axis
         if batch_axis is UNSET:
-            batch_axis = 0 if like is None else min(like.axes.index(BATCH), len(dims)) if BATCH in like.dims else None
+            batch_axis = 0 if like is None else _batch_position(like, dims)
         return dims if batch_axis is None else [*dims[:batch_axis], BATCH, *dims[batch_axis:]]
 
     def _shape(self, like: Data | None, sparse: bool) -> Sequence[int | None]:
@@ -112,3 +112,8 @@ class Description:
             return [dim.size for dim in like.own_axes]
         rest = [dim.size for dim in like.own_axes if dim != like.feature]
         return rest if sparse or self.dim is None else [*rest, self.dim]
+
+
+def _batch_position(like: Data, dims: Sequence[Dim]) -> int | None:
+    """As in `like`, less the axes before it that are gone."""
+    return sum(dim in dims for dim in like.axes[: like.axes.index(BATCH)]) if BATCH in like.dims else None
