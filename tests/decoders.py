@@ -99,11 +99,33 @@ DECODERS = {
         {"embed": linear("prev:output", 4), "prob": prob("data:source", "embed")}, "encoder"
     ),
 }
+UNUSUAL_DECODERS = {
+    "two choices": network(
+        {
+            "first_prob": prob("data:source", "prev:state"),
+            "first": {**CHOICE, "from": "first_prob"},
+            "embed": linear("first", 3),
+            "prob": prob("embed", "prev:state"),
+            "state": lstm(["embed", "first_prob"]),
+        },
+        "encoder",
+    ),
+    "a loop in the step": network(
+        {
+            "embed": linear("output", 3),
+            "mixed": {"class": "combine", "kind": "add", "from": ["base:encoder", "embed", "prob_of_3"]},
+            "prob_of_3": linear("prob", 3),
+            "reread": {"class": "rec", "unit": "gru", "from": "mixed", "n_out": 2},
+            "summary": {"class": "reduce", "from": "reread", "mode": "mean", "axis": "T", "n_out": 2},
+            "prob": prob("prev:summary"),
+        }
+    ),
+}
 
 
 def teacher_forced(name):
     """The net, two sequences, and for each the log probabilities of all steps along its labels."""
-    net = Net(DECODERS[name], LABELLED, layer="output/prob", eager=True)
+    net = Net((DECODERS | UNUSUAL_DECODERS)[name], LABELLED, layer="output/prob", eager=True)
     sequences = net.sequences([5, 4])
     for sequence, labels in zip(sequences, ([1, 3, 0, 2, 1], [3, 0, 1, 2]), strict=True):
         sequence["classes"] = np.array(labels, np.int32)

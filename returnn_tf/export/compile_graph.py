@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from returnn_tf.config import Config
 from returnn_tf.engine.stages import use_stage
@@ -20,7 +21,6 @@ from returnn_tf.export.rasr_results import (
     with_batch_of,
 )
 from returnn_tf.files import write_text
-from returnn_tf.graph.node import Wire
 from returnn_tf.log import log
 from returnn_tf.network import Mode, Network, compile_network
 from returnn_tf.network.decoder import compile_decoder
@@ -64,6 +64,9 @@ class GraphOptions:
 
 def compile_graph(config: Config, options: GraphOptions) -> None:
     use_stage(config, options.epoch)
+    for key, preload in config.get("preload_from_files", Mapping[str, Mapping[str, Any]], {}).items():
+        if not preload.get("init_for_train"):
+            log.warning(f"RASR loads one checkpoint, so that must hold what preload_from_files {key!r} would supply.")
     graph = (
         _step_graph(config, options.rec_step_by_step, options) if options.rec_step_by_step else _graph(config, options)
     )
@@ -111,7 +114,7 @@ def _compiled(config: Config, mode: Mode) -> tuple[Network, Results]:
 def _step_graph(config: Config, layer: str, options: GraphOptions) -> RasrGraph:
     network, decoder = compile_decoder(config, layer)
     encoder_layers = {name: given for name, given in config.typed_value("network").items() if name != layer}
-    needed: list[Wire] = list(decoder.encoder.values())
+    needed = list(decoder.encoder.values())
     results = optimized(with_batch_of(needed, layer_results(network, encoder_layers), network))
     graph = _empty_graph(config, network, options)
     from returnn_tf.export.rasr_sequences import add_results

@@ -88,7 +88,9 @@ def carryover(folder):
 
 
 def lstm_lm(**state):
-    return {"embed": linear("data:delayed", 3), "lstm": lstm("embed", **state), "output": linear("lstm", 4)}
+    unit = {"output": lstm("data:source", **state)}
+    below = {"embed": linear("data:delayed", 3), "lstm": lstm("embed", **state)}
+    return {**below, "output": {"class": "rec", "from": "lstm", "unit": unit}}
 
 
 def transformer_lm(**state):

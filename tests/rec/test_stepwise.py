@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from decoders import DECODERS, LABELLED, teacher_forced
+from decoders import DECODERS, LABELLED, UNUSUAL_DECODERS, teacher_forced
 from harness import assert_close, linear, padded
 
 from returnn_tf.backend import Environment, lower
@@ -19,10 +19,10 @@ def decoder_of(network, layer="output"):
     return compile_decoder(Config({"network": network, "extern_data": LABELLED}), layer)[1]
 
 
-@pytest.mark.parametrize("name", DECODERS)
+@pytest.mark.parametrize("name", DECODERS | UNUSUAL_DECODERS)
 def test_steps_give_the_scores_of_the_whole_loop(name):
     net, sequences, wanted = teacher_forced(name)
-    decoder = decoder_of(DECODERS[name])
+    decoder = decoder_of((DECODERS | UNUSUAL_DECODERS)[name])
     data, lengths = padded([each["data"] for each in sequences], net.network.extern_data.streams["data"].data)
     segments = np.array([1, 0, 1], np.int32)
     known = {SEGMENTS: segments}
@@ -40,10 +40,11 @@ def test_steps_give_the_scores_of_the_whole_loop(name):
     known |= run(decoder.encoder)
     known |= run(decoder.start)
     for step in range(min(map(len, wanted))):
-        known[POSITION] = np.int32(step)
+        labels = np.array([sequences[row]["classes"][step] for row in segments])
+        known |= {POSITION: np.int32(step), "first": labels}
         assert_close(run(decoder.scores)["output"], np.array([wanted[row][step] for row in segments]))
         known |= run(decoder.after_scores)
-        known["output"] = np.array([sequences[row]["classes"][step] for row in segments])
+        known["output"] = labels
         known |= run(decoder.after_labels)
 
 
