@@ -26,6 +26,7 @@ class Command(NamedTuple):
 COMMANDS = {
     "check": Command("returnn_tf.cli:_check", "CONFIG...", "Finds mistakes in the network, and lists its layers"),
     "draw": Command("returnn_tf.cli:_draw", "CONFIG... [PICTURE.svg]", "Writes a picture of the network"),
+    "profile": Command("returnn_tf.cli:_profile", "CONFIG... [--batches N]", "Shows where the time of the task goes"),
     "launch": Command("returnn_tf.cluster.launch:launch", "-n N CONFIG...", "Runs the task on N local workers"),
 }
 
@@ -137,6 +138,17 @@ def _inspect(command: str, arguments: Sequence[str]) -> None:
 
 
 _check, _draw = partial(_inspect, "check"), partial(_inspect, "draw")
+
+
+def _profile(arguments: Sequence[str]) -> None:
+    from returnn_tf.inspection.profile import profile
+
+    flags, others = take_flags(arguments, {"--batches": "20"})
+    if not flags["--batches"].isdecimal() or int(flags["--batches"]) < 1:
+        raise UserError(f"--batches must be a whole number from 1 up, not {flags['--batches']!r}.")
+    config = load_config(*_parse(others))
+    start_logging()  # the config's log files belong to the real run
+    print(profile(config, int(flags["--batches"])))
 
 
 def _parse(arguments: Sequence[str]) -> tuple[list[str], dict[str, str]]:

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 import tensorflow as tf
 
+from returnn_tf.backend.owners import owner_scope
 from returnn_tf.backend.precision import PRODUCTS, in_bfloat16
 from returnn_tf.backend.tensor import Named
 from returnn_tf.graph.node import Loops, Node, Primitive, Wire, ancestors
@@ -60,7 +61,8 @@ class Walk:
         """Lowers all that the wires need, but for what lies in further loops."""
         for node in ancestors(wires, lambda node: node not in self.done):
             if node.loops <= self.loops:
-                self.done[node] = self._lower(node)
+                with owner_scope(node.owner):
+                    self.done[node] = self._lower(node)
 
     def _lower(self, node: Node) -> Sequence[Named]:
         if control := _CONTROL_RULES.get(type(node.op)):

@@ -16,8 +16,7 @@ from returnn_tf.log import log
 from returnn_tf.network import Mode, compile_network
 
 
-def forward(config: Config, team: Team) -> None:
-    trained = TrainedModel(config, team)
+def forward_job(config: Config) -> tuple[Job, Output]:
     layer = config.get("forward_output_layer", str, "output")
     network = compile_network(config, Mode(search=config.get("forward_use_search", bool, False)), outputs=[layer])
     output = Output(network, layer)
@@ -28,14 +27,19 @@ def forward(config: Config, team: Team) -> None:
         raise UserError(message, place=Place.setting("forward_output_layer"))
     name, spec = dataset_setting(config, "forward_data", "eval")
     dataset = open_dataset(spec, name=name, config=config, default_ordering="sorted")
-    job = Job(network, output.results, dataset, Batching.from_config(config, role="forward"))
+    return Job(network, output.results, dataset, Batching.from_config(config, role="forward")), output
+
+
+def forward(config: Config, team: Team) -> None:
+    trained = TrainedModel(config, team)
+    job, output = forward_job(config)
     file = Path(config.get("output_file", str | Path, f"dump-fwd-epoch-{trained.epoch}.hdf"))
     if file.exists() and not config.get("forward_override_hdf_output", bool, False):
         message = f"{file} exists. Remove it, or set forward_override_hdf_output."
         raise UserError(message, place=Place.setting("output_file"))
 
-    machine = trained.load(network, job.program)
-    dim, vocabulary = output.data.classes_or_feature, output.vocabulary(dataset)
+    machine = trained.load(output.network, job.program)
+    dim, vocabulary = output.data.classes_or_feature, output.vocabulary(job.dataset)
     shape = tuple(axis.size for axis in output.data.own_axes)
     labels = vocabulary.labels if vocabulary else None
     writer = HdfWriter(file, dim=dim.size if dim else None, labels=labels, shape=shape)

@@ -24,29 +24,34 @@ from returnn_tf.log import log
 from returnn_tf.network import Mode, Network, compile_network
 
 
-def search(config: Config, team: Team) -> None:
-    trained = TrainedModel(config, team)
+def search_job(config: Config) -> tuple[Job, Network, list[Output]]:
     layers = config.get("search_output_layer", str | Sequence[str], "output")
     names = [layers] if isinstance(layers, str) else list(layers)
     network = compile_network(config, Mode(search=True), outputs=names)
     outputs = [Output(network, name) for name in names]
-    file = config.get("search_output_file", str | Path)
-    as_text = config.get("search_output_file_format", Literal["txt", "py"], "txt") == "txt"
-    if file and Path(file).exists():
-        raise UserError(f"{file} exists. Remove it, or name another file.", place=Place.setting("search_output_file"))
-
     name, spec = dataset_setting(config, "search_data", "eval")
     # Results do not depend on the batch, so sequences of like length may as well share one.
     dataset = open_dataset(spec, name=name, config=config, default_ordering="sorted_reverse")
     results = {key: value for output in outputs for key, value in output.results.items()}
     results |= _scores(network, dataset) if config.get("search_do_eval", bool, True) else {}
-    job = Job(network, results, dataset, Batching.from_config(config, role="search"))
-    vocabularies = [output.vocabulary(dataset) if output.data.sparse else None for output in outputs]
+    return Job(network, results, dataset, Batching.from_config(config, role="search")), network, outputs
+
+
+def search(config: Config, team: Team) -> None:
+    trained = TrainedModel(config, team)
+    file = config.get("search_output_file", str | Path)
+    as_text = config.get("search_output_file_format", Literal["txt", "py"], "txt") == "txt"
+    if file and Path(file).exists():
+        raise UserError(f"{file} exists. Remove it, or name another file.", place=Place.setting("search_output_file"))
+
+    job, network, outputs = search_job(config)
+    one_layer = isinstance(config.get("search_output_layer", str | Sequence[str], "output"), str)
+    vocabularies = [output.vocabulary(job.dataset) if output.data.sparse else None for output in outputs]
     machine = trained.load(network, job.program)
 
     def of_sequence(batch: Batch, values: Results, row: int) -> tuple[int, str, Any]:
         by_layer = {o.layer: _result(o, v, values, row) for o, v in zip(outputs, vocabularies, strict=True)}
-        return batch.indices[row], batch.tags[row], by_layer[layers] if isinstance(layers, str) else by_layer
+        return batch.indices[row], batch.tags[row], by_layer[outputs[0].layer] if one_layer else by_layer
 
     # A dataset without random access counts its indices on each worker.
     found: dict[tuple[int, str], Any] = {}

@@ -61,7 +61,7 @@ class Trainer:
         layout = f"{team.workers.count} x {len(team.devices)}, {distribution}" * (team.size > 1)
         self._batching_digest = f"{zlib.crc32(f'{batching!r}{layout}'.encode()):08x}"
         results = self._learning.results | score_results(self._network.scores)
-        self._job = Job(self._network, results, dataset, batching)
+        self.job = Job(self._network, results, dataset, batching)
         self.evaluator = Evaluator(config, datasets)
         self.parameters = parameters_of([self._network, self.evaluator.network])
         self.totals, self.times, self._batches = Totals(), Times(), 0
@@ -75,7 +75,7 @@ class Trainer:
         self.machine = Machine(self._config, values, self._team)
         adopt_weights_of_worker_0(self.machine)
         self._updaters = [self._updater(replica, saved.optimizer, number) for number, replica in self._replicas()]
-        self._learning.start(self.machine, self._job.program, self._updaters)
+        self._learning.start(self.machine, self.job.program, self._updaters)
         log.info(
             f"The net has {sum(math.prod(self.parameters[name].shape) for name in self._rules):,} parameters to train"
         )
@@ -87,7 +87,7 @@ class Trainer:
 
         If the state is from within this epoch, it goes on from there.
         """
-        workers, job = self._team.workers, self._job
+        workers, job = self._team.workers, self.job
         if state.epoch != epoch:
             state = State(epoch)
         elif state.batching != self._batching_digest:
@@ -128,7 +128,7 @@ class Trainer:
         for (number, replica), updater in zip(self._replicas(), self._updaters, strict=True):
             if number == 0 or self._saves_each_optimizer():
                 optimizer |= marked({key: np.asarray(x.numpy()) for key, x in updater.state.items()}, number)
-            kept |= {} if finished else marked(replica.runner(self._job.program).kept, number)
+            kept |= {} if finished else marked(replica.runner(self.job.program).kept, number)
         shares = self._team.workers.gather((optimizer, kept, self._batches, dict(self.totals.sums)))
         optimizers, all_kept, batches, sums = zip(*shares, strict=True)
         state.optimizer, state.kept = dict(ChainMap(*optimizers)), dict(ChainMap(*all_kept))

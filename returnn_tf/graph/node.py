@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
@@ -11,6 +12,21 @@ from returnn_tf.tensor import Data, Dim
 # A loop is named by the Dim that counts its steps.
 Loops = frozenset[Dim]
 _NO_LOOPS: Loops = frozenset()
+_OWNER = ContextVar("owner", default="")
+
+
+class OwnedBy:
+    """Nodes that are made in this context count as the work of that layer. Only profiles care."""
+
+    def __init__(self, owner: str) -> None:
+        self._owner = owner
+
+    def __enter__(self) -> None:
+        self._outer = _OWNER.get()
+        _OWNER.set(self._owner)
+
+    def __exit__(self, *_: object) -> None:
+        _OWNER.set(self._outer)
 
 
 @dataclass(frozen=True)
@@ -34,10 +50,10 @@ class Primitive:
 class Node:
     """A primitive applied to wires."""
 
-    __slots__ = ("inputs", "loops", "op", "types")
+    __slots__ = ("inputs", "loops", "op", "owner", "types")
 
-    def __init__(self, op: Primitive, inputs: Iterable[Wire] = ()) -> None:
-        self.op = op
+    def __init__(self, op: Primitive, inputs: Iterable[Wire] = (), owner: str = "") -> None:
+        self.op, self.owner = op, owner or _OWNER.get()
         self.inputs = tuple(inputs)
         types = op.infer(*(wire.data for wire in self.inputs))
         self.types = types if isinstance(types, tuple) else (types,)
@@ -49,7 +65,7 @@ class Node:
 
     def with_inputs(self, inputs: Iterable[Wire]) -> Node:
         inputs = tuple(inputs)
-        return self if inputs == self.inputs else Node(self.op, inputs)
+        return self if inputs == self.inputs else Node(self.op, inputs, self.owner)
 
     def __repr__(self) -> str:
         return f"{self.op} -> {', '.join(map(str, self.types))}"
@@ -90,10 +106,11 @@ def rewrite(wires: Sequence[Wire], rule: Callable[[Node, Node], Sequence[Wire | 
     """Rebuilds the graph from its inputs up.
 
     The rule gets each node as it was, and with its inputs rebuilt. It returns what stands for the node's outputs,
-    with None for one that nothing reads.
+    with None for one that nothing reads. The nodes that it makes get that node's owner.
     """
     new: dict[Wire, Wire] = {}
     for node in ancestors(wires):
-        results = rule(node, node.with_inputs(new[wire] for wire in node.inputs))
+        with OwnedBy(node.owner):
+            results = rule(node, node.with_inputs(new[wire] for wire in node.inputs))
         new.update((old, result) for old, result in zip(node.outputs, results, strict=True) if result is not None)
     return [new[wire] for wire in wires]

@@ -19,7 +19,7 @@ def table(tasks: Mapping[str, Mapping[str, LayerSummary]]) -> Iterator[str]:
     for path, layer in layers.items():
         count = f"{layer.parameters:,}" if layer.parameters else ""
         rows.append([path, layer.class_name, layer.shape, count, layer.loss or "", *notes[path]])
-    return _aligned(rows, right=3)
+    return aligned(rows, right=[3])
 
 
 def totals(tasks: Mapping[str, Mapping[str, LayerSummary]], parameters: Sequence[ParameterSize]) -> Iterator[str]:
@@ -52,8 +52,8 @@ def _position(layer: LayerSummary | None) -> str:
     return "" if layer.position is None else "in the loop" if layer.stepwise else f"{layer.position} it"
 
 
-def _aligned(rows: Sequence[Sequence[str]], right: int) -> Iterator[str]:
+def aligned(rows: Sequence[Sequence[str]], right: Sequence[int]) -> Iterator[str]:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
-        cells = (cell.rjust(widths[i]) if i == right else cell.ljust(widths[i]) for i, cell in enumerate(row))
+        cells = (cell.rjust(widths[i]) if i in right else cell.ljust(widths[i]) for i, cell in enumerate(row))
         yield "  ".join(cells).rstrip()

@@ -11,6 +11,7 @@ import numpy as np
 
 from returnn_tf.errors import UserError, blame
 from returnn_tf.graph import ops
+from returnn_tf.graph.node import OwnedBy
 from returnn_tf.graph.primitives.sources import Parameter
 from returnn_tf.graph.value import Value, constant
 from returnn_tf.network import config_code, parameters, references
@@ -25,7 +26,7 @@ from returnn_tf.network.tasks import Task
 
 def build_layer(ctx: Context) -> Task[Built | None]:
     definition, trace = ctx.definition, ctx.scope.trace
-    with blame(ctx.place):
+    with blame(ctx.place), OwnedBy(ctx.path):
         unread = definition.layer.unread(ctx)
         found, complete = yield _read_dependencies(ctx, unread)
         layer = references.resolved(definition.layer, found, unread)

@@ -9,6 +9,7 @@ from typing import Any
 from returnn_tf.config import Config
 from returnn_tf.errors import Place, UserError, blame
 from returnn_tf.graph import ops
+from returnn_tf.graph.node import OwnedBy
 from returnn_tf.graph.value import Value
 from returnn_tf.network import behavior, tasks
 from returnn_tf.network.extern_data import ExternData
@@ -73,7 +74,7 @@ def compile_network(
         tasks.run(root.work_off_agenda())
     scores = []
     for use in record.losses:
-        with blame(use.ctx.place, option="loss"):
+        with blame(use.ctx.place, option="loss"), OwnedBy(f"{use.ctx.path} (loss)"):
             scores.append(summarize(use))
     asked_for = {name: built for name in outputs if (built := root.built[name])}
     return Network(

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 
-from returnn_tf.graph.node import Node, Wire, ancestors, apply, rewrite
+from returnn_tf.graph.node import Node, OwnedBy, Wire, ancestors, apply, rewrite
 from returnn_tf.graph.passes.loop_body import LoopBody
 from returnn_tf.graph.primitives.arithmetic import Cast, Reduce
 from returnn_tf.graph.primitives.layout import Broadcast, Concat, Gather, Slice, View
@@ -70,7 +70,8 @@ class _Motion:
         elif key is not None:
             results = [apply(Slice(self.steps + _FIRST, self.steps), self._history(key), size)]
         elif isinstance(node.op, Stateful) and node in self.body.own_state:
-            results = self._sequence_form(node, node.op)
+            with OwnedBy(node.owner):
+                results = self._sequence_form(node, node.op)
         else:
             results = node.with_inputs(map(self._outside, node.inputs)).outputs
         self.whole.update(zip(node.outputs, results, strict=True))
