@@ -1,52 +1,73 @@
 #include "kernels/linear.h"
 
 #include <algorithm>
-#include <vector>
+#include <stdexcept>
 
+#include "kernels/machine.h"
 #include "kernels/matmul.h"
 #include "kernels/row_list.h"
 
 namespace returnn_tf {
 namespace {
 
-std::vector<Index> real_rows(const Linear& linear) {
-  std::vector<Index> rows;
-  for (Index row = 0; row < linear.rows; ++row) {
-    if (linear.mask[row]) rows.push_back(row);
-  }
-  return rows;
+Factor factor_of(InRows w, Index inputs, Index outputs, bool transposed) {
+  return transposed ? Factor{w, outputs, inputs, true} : Factor{w, inputs, outputs};
 }
 
-// `bias` may be null.
-void project(const Linear& linear, const float* source, const Factor& factor, const float* bias, float* target) {
-  const std::vector<Index> real = real_rows(linear);
-  const RowList biases(bias, 0, real);
-  Team team;
-  multiply(team, real.size(), RowList(source, factor.depth, real).all(), factor, bias ? biases.all() : InRows{},
-           RowList(target, factor.columns, real).all());
-  for (Index row = 0; row < linear.rows; ++row) {
-    if (!linear.mask[row]) std::fill_n(target + row * factor.columns, factor.columns, 0.0f);
+void project(const Linear& linear, const float* source, Weights weights, bool transposed, const float* bias,
+             const float* addend, float* target) {
+  const RowList w(weights.w, linear.outputs, linear.inputs);
+  Factor factor = factor_of(w.all(), linear.inputs, linear.outputs, transposed);
+  factor.packed = weights.packed;
+  if (factor.packed && weights.packed_size != packed_size(active_simd(), factor)) {
+    throw std::invalid_argument("the packed weights are those of another matrix.");
   }
+  const Index width = factor.columns;
+  const RowList targets(target, width, linear.real);
+  const RowList addends(addend, width, addend ? linear.real : std::vector<Index>());
+  Team team;
+  multiply(team, linear.real.size(), RowList(source, factor.depth, linear.real).all(), factor,
+           addend ? addends.all() : InRows{}, targets.all(), bias);
+  if (addend == target || Index(linear.real.size()) == linear.rows) return;
+  team.run_ranges(linear.rows, 4.0 * width, [&](Index begin, Index end) {
+    auto next_real = std::lower_bound(linear.real.begin(), linear.real.end(), begin);
+    for (Index row = begin; row < end; ++row) {
+      if (next_real != linear.real.end() && *next_real == row) {
+        ++next_real;
+      } else if (addend) {
+        std::copy_n(addend + row * width, width, target + row * width);
+      } else {
+        std::fill_n(target + row * width, width, 0.0f);
+      }
+    }
+  });
 }
 
 }  // namespace
 
-void linear_forward(const Linear& linear, const float* x, const float* w, const float* b, float* y) {
-  const RowList weights(w, linear.outputs, linear.inputs);
-  project(linear, x, {weights.all(), linear.inputs, linear.outputs}, b, y);
+Index packed_weights_size(Index inputs, Index outputs, bool transposed) {
+  return packed_size(active_simd(), factor_of({}, inputs, outputs, transposed));
 }
 
-void linear_input_gradient(const Linear& linear, const float* w, const float* d_y, float* d_x) {
-  const RowList weights(w, linear.outputs, linear.inputs);
-  project(linear, d_y, {weights.all(), linear.outputs, linear.inputs, true}, nullptr, d_x);
+void pack_weights(Index inputs, Index outputs, const float* w, bool transposed, float* packed) {
+  Team team;
+  pack_whole(team, active_simd(), factor_of(RowList(w, outputs, inputs).all(), inputs, outputs, transposed), packed);
+}
+
+void linear_forward(const Linear& linear, const float* x, Weights weights, const float* b, const float* addend,
+                    float* y) {
+  project(linear, x, weights, false, b, addend, y);
+}
+
+void linear_input_gradient(const Linear& linear, Weights weights, const float* d_y, float* d_x) {
+  project(linear, d_y, weights, true, nullptr, nullptr, d_x);
 }
 
 void linear_weight_gradients(const Linear& linear, const float* x, const float* d_y, float* d_w, float* d_b) {
-  const std::vector<Index> real = real_rows(linear);
-  const RowList inputs(x, linear.inputs, real), d_outputs(d_y, linear.outputs, real);
+  const RowList inputs(x, linear.inputs, linear.real), d_outputs(d_y, linear.outputs, linear.real);
   Team team;
-  multiply_transposed(team, inputs.all(), linear.inputs, {d_outputs.all(), Index(real.size()), linear.outputs}, d_w,
-                      d_b);
+  multiply_transposed(team, inputs.all(), linear.inputs, {d_outputs.all(), Index(linear.real.size()), linear.outputs},
+                      d_w, d_b);
 }
 
 }  // namespace returnn_tf

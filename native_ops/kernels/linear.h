@@ -1,5 +1,7 @@
-// y = x @ w + b on the rows where a mask is set. Other rows are never read, and come out as 0.
+// y = addend + x @ w + b. On rows that are not real, x is never read, and y is the addend.
 #pragma once
+
+#include <vector>
 
 #include "kernels/rows.h"
 
@@ -7,12 +9,23 @@ namespace returnn_tf {
 
 struct Linear {
   Index rows, inputs, outputs;  // R, F, G
-  const bool* mask;             // [R]
+  std::vector<Index> real;      // ascending
 };
 
-// x: [R, F]. w: [F, G]. b: [G]. y: [R, G]. Each gradient has the shape of its value.
-void linear_forward(const Linear& linear, const float* x, const float* w, const float* b, float* y);
-void linear_input_gradient(const Linear& linear, const float* w, const float* d_y, float* d_x);
+struct Weights {
+  const float* w;       // [F, G]
+  const float* packed;  // from `pack_weights`, or null
+  Index packed_size;
+};
+
+// For products with the same weights in every step of a loop. `transposed` packs them for the input gradient.
+Index packed_weights_size(Index inputs, Index outputs, bool transposed);
+void pack_weights(Index inputs, Index outputs, const float* w, bool transposed, float* packed);
+
+// x: [R, F]. b: [G] or null. addend: [R, G], null or y. y: [R, G]. Each gradient has the shape of its value.
+void linear_forward(const Linear& linear, const float* x, Weights weights, const float* b, const float* addend,
+                    float* y);
+void linear_input_gradient(const Linear& linear, Weights weights, const float* d_y, float* d_x);
 void linear_weight_gradients(const Linear& linear, const float* x, const float* d_y, float* d_w, float* d_b);
 
 }  // namespace returnn_tf

@@ -9,8 +9,6 @@
 namespace returnn_tf {
 namespace {
 
-// A task packs one block of the right factor at a time, which stays in the second cache level while the rows pass.
-constexpr Index kBlockDepth = 320, kBlockColumns = 192;
 constexpr Index kTaskRows = 1024;  // enough to pay for the packing
 constexpr Index kPackRows = 4;     // read together, and fetched ahead
 constexpr double kCopyWork = 8;    // moving a float, in multiply-adds
@@ -22,9 +20,6 @@ using Quad = float __attribute__((vector_size(16)));
 using Lanes = int __attribute__((vector_size(16)));
 #define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, Lanes{__VA_ARGS__})
 #endif
-
-// The size of the fewest equal parts that are no larger than `limit`.
-Index even_part(Index size, Index limit) { return ceil_div(size, ceil_div(size, limit)); }
 
 ALWAYS_INLINE void transpose_4x4(InRows source, float* target, Index stride) {
   const auto load = [&](int row) {
@@ -66,15 +61,17 @@ Factor block_of(const Factor& b, Index k, Index column, Index max_depth, Index m
           std::min(max_columns, b.columns - column), b.transposed};
 }
 
-// Lays b out as `BlockProduct::panels`.
-void pack(const Factor& b, Index width, float* panels) {
+}  // namespace
+
+Panels pack(const Factor& b, Index width, float* panels) {
+  const Panels packed = {panels, b.depth * width, width};
   const Index whole = b.columns / width * width;
   if (whole < b.columns) std::fill_n(panels + whole * b.depth, width * b.depth, 0.0f);
   if (b.transposed) {
     for (Index column = 0; column < b.columns; column += width) {
       transpose(b.rows.from(column, 0), std::min(width, b.columns - column), b.depth, panels + column * b.depth, width);
     }
-    return;
+    return packed;
   }
   for (Index first = 0; first < b.depth; first += kPackRows) {
     const Index end = std::min(first + kPackRows, b.depth);
@@ -90,14 +87,20 @@ void pack(const Factor& b, Index width, float* panels) {
   for (Index k = 0; whole < b.columns && k < b.depth; ++k) {
     std::copy(b.rows[k] + whole, b.rows[k] + b.columns, panels + whole * b.depth + k * width);
   }
+  return packed;
 }
 
-}  // namespace
+void pack_whole(Team& team, const Simd& simd, const Factor& b, float* panels) {
+  team.run(ceil_div(b.columns, kBlockColumns), kCopyWork * b.depth * b.columns, [&](Index task) {
+    const Index column = task * kBlockColumns;
+    pack(block_of(b, 0, column, b.depth, kBlockColumns), simd.panel_width, panels + column * b.depth);
+  });
+}
 
-void multiply(Team& team, Index rows, InRows a, const Factor& b, InRows addend, OutRows c) {
+void multiply(Team& team, Index rows, InRows a, const Factor& b, InRows addend, OutRows c, const float* bias) {
   if (rows == 0 || b.columns == 0) return;
   const Simd& simd = active_simd();
-  if (b.depth == 0) return simd.multiply({rows, 0, b.columns, a, nullptr, addend, c});
+  if (b.depth == 0) return simd.multiply({rows, 0, b.columns, a, {}, addend, c, bias});
 
   const Index depth = even_part(b.depth, kBlockDepth), height = even_part(rows, kTaskRows);
   const Index panels = ceil_div(b.columns, simd.panel_width), row_blocks = ceil_div(rows, height);
@@ -110,9 +113,12 @@ void multiply(Team& team, Index rows, InRows a, const Factor& b, InRows addend, 
     alignas(64) float packed[kBlockDepth * kBlockColumns];
     for (Index k = 0; k < b.depth; k += depth) {
       const Factor block = block_of(b, k, column, depth, end - column);
-      pack(block, simd.panel_width, packed);
-      simd.multiply({std::min(height, rows - row), block.depth, block.columns, a.from(row, k), packed,
-                     (k == 0 ? addend : InRows(c)).from(row, column), c.from(row, column)});
+      const Index width = simd.panel_width;
+      const Panels panels = b.packed ? Panels{b.packed + column * b.depth + k * width, b.depth * width, width}
+                                     : pack(block, width, packed);
+      simd.multiply({std::min(height, rows - row), block.depth, block.columns, a.from(row, k), panels,
+                     (k == 0 ? addend : InRows(c)).from(row, column), c.from(row, column),
+                     k == 0 && bias ? bias + column : nullptr});
     }
   });
 }
@@ -134,11 +140,8 @@ void multiply_transposed(Team& team, InRows a, Index a_columns, const Factor& b,
 }
 
 PackedFactor::PackedFactor(Team& team, const Simd& simd, const Factor& factor)
-    : simd_(simd), depth_(factor.depth), panels_(depth_ * round_up(factor.columns, simd.panel_width)) {
-  team.run(ceil_div(factor.columns, kBlockColumns), kCopyWork * depth_ * factor.columns, [&](Index task) {
-    const Index column = task * kBlockColumns;
-    pack(block_of(factor, 0, column, depth_, kBlockColumns), simd.panel_width, panels_.get() + column * depth_);
-  });
+    : simd_(simd), depth_(factor.depth), panels_(packed_size(simd, factor)) {
+  pack_whole(team, simd, factor, panels_.get());
 }
 
 }  // namespace returnn_tf

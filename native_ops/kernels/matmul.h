@@ -13,10 +13,24 @@ struct Factor {
   InRows rows;
   Index depth, columns;
   bool transposed = false;
+  const float* packed = nullptr;  // the same matrix from `pack_whole`, if that is at hand
 };
 
-// c[rows, b.columns] = addend + a[rows, b.depth] @ b. The addend may be absent.
-void multiply(Team& team, Index rows, InRows a, const Factor& b, InRows addend, OutRows c);
+// A product packs one block of the right factor at a time, which stays in the second cache level while the rows pass.
+constexpr Index kBlockDepth = 320, kBlockColumns = 192;
+
+// The size of the fewest equal parts that are no larger than `limit`.
+inline Index even_part(Index size, Index limit) { return ceil_div(size, ceil_div(size, limit)); }
+
+// Lays b out as dense panels of `width` columns, on this thread.
+Panels pack(const Factor& b, Index width, float* panels);
+
+// The same for a factor of any size, into `packed_size` floats.
+void pack_whole(Team& team, const Simd& simd, const Factor& b, float* panels);
+inline Index packed_size(const Simd& simd, const Factor& b) { return b.depth * round_up(b.columns, simd.panel_width); }
+
+// c[rows, b.columns] = addend + bias + a[rows, b.depth] @ b. The addend and the bias may be absent.
+void multiply(Team& team, Index rows, InRows a, const Factor& b, InRows addend, OutRows c, const float* bias = nullptr);
 
 // c[a_columns, b.columns] = transpose(a[b.depth, a_columns]) @ b: the gradient of a weight matrix.
 // `b_sums` [b.columns] gets the sum of b's rows, which is the gradient of a bias. It may be null.
@@ -30,7 +44,8 @@ class PackedFactor {
   // c[rows, columns] = addend + a @ factor[:, first_column:][:, :columns], on this thread.
   // `first_column` is a multiple of the panel width.
   void multiply(Index rows, InRows a, Index first_column, Index columns, InRows addend, OutRows c) const {
-    simd_.multiply({rows, depth_, columns, a, panels_.get() + first_column * depth_, addend, c});
+    const Panels b = {panels_.get() + first_column * depth_, depth_ * simd_.panel_width, simd_.panel_width};
+    simd_.multiply({rows, depth_, columns, a, b, addend, c});
   }
 
  private:

@@ -4,6 +4,7 @@
 // for a helper to show up, only for tasks that have begun, so a helper that gets no core costs next to nothing.
 #pragma once
 
+#include <algorithm>
 #include <vector>
 
 #include "kernels/rows.h"
@@ -31,6 +32,16 @@ class Team {
     const auto call = [](const void* closure, Index index) { (*static_cast<const Task*>(closure))(index); };
     run_erased(count, work, call, &task, backwards);
   }
+
+  // Calls task(begin, end) for ranges that cover `count` items, each of which costs `work`. The ranges depend on
+  // nothing else, and are `range_size` long.
+  template <typename Task>
+  void run_ranges(Index count, double work, const Task& task) {
+    const Index size = range_size(work);
+    run(ceil_div(count, size), count * work, [&](Index i) { task(i * size, std::min(count, (i + 1) * size)); });
+  }
+
+  static Index range_size(double work) { return 1 + Index(1e5 / (work + 1)); }
 
  private:
   void run_erased(Index count, double work, void (*call)(const void*, Index), const void* closure, bool backwards);

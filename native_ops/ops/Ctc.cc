@@ -26,7 +26,7 @@ const Op loss = {
     "CtcFullSum",
     inputs,
     {{"loss", TF_FLOAT, "B"}, {"occupancy", TF_FLOAT, "BTV"}, {"alignable", TF_BOOL, "B"}},
-    [](const Call& call) {
+    [](Call& call) {
       ctc_loss(ctc_of(call), call.output("loss"), call.output("occupancy"), call.output<bool>("alignable"));
     },
 };
@@ -35,7 +35,7 @@ const Op alignment = {
     "CtcViterbi",
     inputs,
     {{"path", TF_INT32, "BT"}, {"score", TF_FLOAT, "B"}, {"alignable", TF_BOOL, "B"}},
-    [](const Call& call) {
+    [](Call& call) {
       ctc_align(ctc_of(call), call.output<int32_t>("path"), call.output("score"), call.output<bool>("alignable"));
     },
 };

@@ -4,40 +4,58 @@
 namespace returnn_tf {
 namespace {
 
-Linear linear_of(const Call& call) {
-  return {call.size('*'), call.size('F'), call.size('G'), call.input<bool>("mask")};
-}
+Linear linear_of(const Call& call) { return {call.size('*'), call.size('F'), call.size('G'), call.true_rows("mask")}; }
 
+Weights weights_of(const Call& call) { return {call.input("w"), call.input("packed"), call.size('P')}; }
+
+const Op pack = {
+    "PackWeights",
+    {{"w", TF_FLOAT, "FG"}, {"transposed", TF_BOOL, ""}},
+    {{"packed", TF_FLOAT, "..."}},
+    [](Call& call) {
+      const bool transposed = *call.input<bool>("transposed");
+      call.allocate("packed", {packed_weights_size(call.size('F'), call.size('G'), transposed)});
+      pack_weights(call.size('F'), call.size('G'), call.input("w"), transposed, call.output("packed"));
+    },
+};
+
+// `packed_transposed` is for the gradient.
 const Op forward = {
     "MaskedLinear",
-    {{"x", TF_FLOAT, "*F"}, {"w", TF_FLOAT, "FG"}, {"b", TF_FLOAT, "G"}, {"mask", TF_BOOL, "*"}},
-    {{"y", TF_FLOAT, "*G"}},
-    [](const Call& call) {
-      linear_forward(linear_of(call), call.input("x"), call.input("w"), call.input("b"), call.output("y"));
+    {{"x", TF_FLOAT, "*F"},
+     {"w", TF_FLOAT, "FG"},
+     {"b", TF_FLOAT, "G?"},
+     {"addend", TF_FLOAT, "*G?"},
+     {"mask", TF_BOOL, "~?"},
+     {"packed", TF_FLOAT, "P?"},
+     {"packed_transposed", TF_FLOAT, "Q?"}},
+    {{"y", TF_FLOAT, "*G", "addend"}},
+    [](Call& call) {
+      linear_forward(linear_of(call), call.input("x"), weights_of(call), call.input("b"), call.input("addend"),
+                     call.output("y"));
     },
 };
 
 // Two gradient ops, so that TensorFlow can prune the one that nothing needs.
 const Op input_gradient = {
     "MaskedLinearInputGrad",
-    {{"d_y", TF_FLOAT, "*G"}, {"w", TF_FLOAT, "FG"}, {"mask", TF_BOOL, "*"}},
+    {{"d_y", TF_FLOAT, "*G"}, {"w", TF_FLOAT, "FG"}, {"mask", TF_BOOL, "~?"}, {"packed", TF_FLOAT, "P?"}},
     {{"d_x", TF_FLOAT, "*F"}},
-    [](const Call& call) {
-      linear_input_gradient(linear_of(call), call.input("w"), call.input("d_y"), call.output("d_x"));
-    },
+    [](Call& call) { linear_input_gradient(linear_of(call), weights_of(call), call.input("d_y"), call.output("d_x")); },
 };
 
 const Op weight_gradients = {
     "MaskedLinearWeightGrad",
-    {{"d_y", TF_FLOAT, "*G"}, {"x", TF_FLOAT, "*F"}, {"mask", TF_BOOL, "*"}},
+    {{"d_y", TF_FLOAT, "*G"}, {"x", TF_FLOAT, "*F"}, {"mask", TF_BOOL, "~?"}},
     {{"d_w", TF_FLOAT, "FG"}, {"d_b", TF_FLOAT, "G"}},
-    [](const Call& call) {
+    [](Call& call) {
       linear_weight_gradients(linear_of(call), call.input("x"), call.input("d_y"), call.output("d_w"),
                               call.output("d_b"));
     },
 };
 
-const bool registered = register_op<forward>() && register_op<input_gradient>() && register_op<weight_gradients>();
+const bool registered =
+    register_op<pack>() && register_op<forward>() && register_op<input_gradient>() && register_op<weight_gradients>();
 
 }  // namespace
 }  // namespace returnn_tf

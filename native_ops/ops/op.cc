@@ -1,18 +1,16 @@
 #include "ops/op.h"
 
 #include <cstdio>
-#include <cstring>
 #include <memory>
 #include <stdexcept>
 #include <string>
+#include <string_view>
 
 #include "kernels/memory.h"
+#include "ops/axes.h"
 
 namespace returnn_tf {
 namespace {
-
-using Shape = std::vector<int64_t>;
-constexpr int64_t kUnknown = -1;
 
 template <typename T>
 using Owned = std::unique_ptr<T, void (*)(T*)>;
@@ -20,121 +18,89 @@ using Owned = std::unique_ptr<T, void (*)(T*)>;
 Owned<TF_Status> new_status() { return {TF_NewStatus(), TF_DeleteStatus}; }
 Owned<TF_ShapeHandle> own(TF_ShapeHandle* shape) { return {shape, TF_DeleteShapeHandle}; }
 
-std::string describe(const Shape& shape) {
-  std::string text;
-  for (const int64_t size : shape) text += (text.empty() ? "" : ", ") + (size == kUnknown ? "?" : std::to_string(size));
-  return "[" + text + "]";
-}
-
-// The sizes of an op's axes, as far as its inputs have shown them.
-class Axes {
- public:
-  Axes() {
-    for (int64_t& size : named_) size = kUnknown;
-  }
-
-  void learn(const Argument& argument, const Shape& shape) {
-    const bool has_leading = argument.axes[0] == '*';
-    const char* letters = argument.axes + has_leading;
-    const int64_t extra = int64_t(shape.size()) - int64_t(std::strlen(letters));
-    if (has_leading && !knows_leading_ && extra >= 0) {
-      leading_.assign(extra, kUnknown);
-      knows_leading_ = true;
-    }
-    const Shape expected = shape_of(argument);
-    bool fits = shape.size() == expected.size();
-    for (size_t i = 0; fits && i < shape.size(); ++i) {
-      fits = shape[i] == expected[i] || shape[i] == kUnknown || expected[i] == kUnknown;
-    }
-    if (!fits) {
-      throw std::invalid_argument(std::string(argument.name) + " has the shape " + describe(shape) + ", but needs " +
-                                  describe(expected) + ".");
-    }
-    for (int64_t i = 0; i < int64_t(shape.size()); ++i) {
-      if (shape[i] != kUnknown) (i < extra ? leading_[i] : named_[letters[i - extra] - 'A']) = shape[i];
-    }
-  }
-
-  bool knows_rank_of(const Argument& argument) const { return argument.axes[0] != '*' || knows_leading_; }
-
-  Shape shape_of(const Argument& argument) const {
-    Shape shape;
-    for (const char* axis = argument.axes; *axis; ++axis) {
-      if (*axis == '*') {
-        shape = leading_;
-      } else {
-        shape.push_back(size(*axis));
-      }
-    }
-    return shape;
-  }
-
-  int64_t size(char axis) const { return axis == '*' ? product(leading_) : named_[axis - 'A']; }
-
-  static int64_t product(const Shape& shape) {
-    uint64_t count = 1;
-    for (const int64_t size : shape) count *= size;
-    return count;
-  }
-
- private:
-  int64_t named_[26];
-  Shape leading_;
-  bool knows_leading_ = false;
-};
-
 class KernelCall final : public Call {
  public:
-  KernelCall(const Op& op, TF_OpKernelContext* context) {
-    const auto status = new_status();
+  KernelCall(const Op& op, TF_OpKernelContext* context, TF_Status* status)
+      : op_(op), context_(context), status_(status) {
+    tensors_.reserve(op.inputs.size() + op.outputs.size());
     for (size_t i = 0; i < op.inputs.size(); ++i) {
       TF_Tensor* tensor = nullptr;
-      TF_GetInput(context, i, &tensor, status.get());
-      keep(op.inputs[i], tensor, status.get());
-      Shape shape(TF_NumDims(tensor));
-      for (size_t axis = 0; axis < shape.size(); ++axis) shape[axis] = TF_Dim(tensor, axis);
-      axes_.learn(op.inputs[i], shape);
+      TF_GetInput(context, i, &tensor, status);
+      axes_.learn(op.inputs[i], keep(op.inputs[i], tensor).shape);
     }
-    for (size_t i = 0; i < op.outputs.size(); ++i) {
-      const Argument& output = op.outputs[i];
-      const Shape shape = axes_.shape_of(output);
-      TF_Tensor* tensor =
-          TF_AllocateOutput(context, i, output.type, shape.data(), shape.size(), bytes(output, shape), status.get());
-      keep(output, tensor, status.get());
-      prefer_huge_pages(TF_TensorData(tensor), bytes(output, shape));
+    for (const Argument& output : op.outputs) {
+      if (const auto shape = axes_.shape_of(output)) allocate(output.name, *shape);
     }
   }
 
-  int64_t size(char axis) const override { return axes_.size(axis); }
+  Index size(char axis) const override { return axes_.size(axis); }
+  const Shape& shape(const char* name) const override { return find(name).shape; }
+
+  std::vector<Index> broadcast_rows(const char* name) const override {
+    return axes_.broadcast_rows(find(name).argument, find(name).shape);
+  }
+
+  void* allocate(const char* name, const Shape& shape) override {
+    const int index = index_of(op_.outputs, name);
+    const Argument& output = op_.outputs[index];
+    const int candidate = output.overwrites ? index_of(op_.inputs, output.overwrites) : 0;
+    const Index size = bytes(output, shape);
+    int taken;
+    TF_Tensor* tensor = TF_ForwardInputOrAllocateOutput(context_, &candidate, output.overwrites != nullptr, index,
+                                                        shape.data(), shape.size(), &taken, status_);
+    void* data = keep(output, tensor).data;
+    prefer_huge_pages(data, size);
+    return data;
+  }
 
  private:
+  struct Tensor {
+    const Argument& argument;
+    Shape shape;
+    void* data;
+  };
+
+  static int index_of(const std::vector<Argument>& arguments, std::string_view name) {
+    for (size_t i = 0; i < arguments.size(); ++i) {
+      if (arguments[i].name == name) return i;
+    }
+    throw std::logic_error("there is no tensor " + std::string(name) + ".");
+  }
+
   // Empty inputs can have huge axes, and TensorFlow aborts on a shape whose size overflows.
-  static int64_t bytes(const Argument& output, const Shape& shape) {
-    int64_t count = TF_DataTypeSize(output.type);
-    for (const int64_t size : shape) {
-      if (__builtin_mul_overflow(count, size, &count)) throw std::bad_alloc();
+  static Index bytes(const Argument& output, const Shape& shape) {
+    Index count = TF_DataTypeSize(output.type);
+    for (const Index size : shape) {
+      if (size < 0 || __builtin_mul_overflow(count, size, &count)) throw std::bad_alloc();
     }
     return count;
   }
 
-  void keep(const Argument& argument, TF_Tensor* tensor, const TF_Status* status) {
-    if (TF_GetCode(status) == TF_RESOURCE_EXHAUSTED) throw std::bad_alloc();
-    if (TF_GetCode(status) != TF_OK) throw std::runtime_error(TF_Message(status));
-    tensors_.push_back({argument.name, {tensor, TF_DeleteTensor}});
+  // The context keeps the memory alive. A handle of ours would keep an output from taking it.
+  const Tensor& keep(const Argument& argument, TF_Tensor* handle) {
+    if (TF_GetCode(status_) == TF_RESOURCE_EXHAUSTED) throw std::bad_alloc();
+    if (TF_GetCode(status_) != TF_OK) throw std::runtime_error(TF_Message(status_));
+    const Owned<TF_Tensor> tensor(handle, TF_DeleteTensor);
+    Shape shape(TF_NumDims(handle));
+    for (size_t axis = 0; axis < shape.size(); ++axis) shape[axis] = TF_Dim(handle, axis);
+    void* data = Axes::is_absent(argument, shape) ? nullptr : TF_TensorData(handle);
+    tensors_.push_back({argument, std::move(shape), data});
+    return tensors_.back();
   }
 
-  void* data(const char* name) const override {
-    for (const Named& named : tensors_) {
-      if (std::strcmp(named.name, name) == 0) return TF_TensorData(named.tensor.get());
+  const Tensor& find(std::string_view name) const {
+    for (const Tensor& tensor : tensors_) {
+      if (tensor.argument.name == name) return tensor;
     }
-    throw std::logic_error(std::string("there is no tensor ") + name + ".");
+    throw std::logic_error("there is no tensor " + std::string(name) + ".");
   }
 
-  struct Named {
-    const char* name;
-    Owned<TF_Tensor> tensor;
-  };
-  std::vector<Named> tensors_;
+  void* data(const char* name) const override { return find(name).data; }
+
+  const Op& op_;
+  TF_OpKernelContext* const context_;
+  TF_Status* const status_;
+  std::vector<Tensor> tensors_;
   Axes axes_;
 };
 
@@ -176,6 +142,17 @@ std::string declaration(const Argument& argument) {
 
 }  // namespace
 
+std::vector<Index> Call::true_rows(const char* name) const {
+  const bool* mask = input<bool>(name);
+  std::vector<Index> rows = mask ? broadcast_rows(name) : std::vector<Index>(size('*'));
+  size_t count = 0;
+  for (size_t row = 0; row < rows.size(); ++row) {
+    if (!mask || mask[rows[row]]) rows[count++] = row;
+  }
+  rows.resize(count);
+  return rows;
+}
+
 void infer_shapes(const Op& op, TF_ShapeInferenceContext* context, TF_Status* status) {
   report_failure(op, status, [&] {
     Axes axes;
@@ -188,16 +165,19 @@ void infer_shapes(const Op& op, TF_ShapeInferenceContext* context, TF_Status* st
     }
     TF_ShapeInferenceContextSetUnknownShape(context, status);
     for (size_t i = 0; i < op.outputs.size(); ++i) {
-      if (!axes.knows_rank_of(op.outputs[i])) continue;
-      const auto output = make_shape(context, axes.shape_of(op.outputs[i]), status);
-      TF_ShapeInferenceContextSetOutput(context, i, output.get(), status);
+      const auto shape = axes.shape_of(op.outputs[i]);
+      if (!shape || (op.outputs[i].axes[0] == '*' && !axes.knows_leading_exactly())) continue;
+      TF_ShapeInferenceContextSetOutput(context, i, make_shape(context, *shape, status).get(), status);
     }
   });
 }
 
 void run(const Op& op, TF_OpKernelContext* context) {
   const auto status = new_status();
-  report_failure(op, status.get(), [&] { op.compute(KernelCall(op, context)); });
+  report_failure(op, status.get(), [&] {
+    KernelCall call(op, context, status.get());
+    op.compute(call);
+  });
   if (TF_GetCode(status.get()) != TF_OK) TF_OpKernelContext_Failure(context, status.get());
 }
 

@@ -2,9 +2,9 @@
 // of its inputs and the allocation of its outputs.
 #pragma once
 
-#include <cstdint>
 #include <vector>
 
+#include "kernels/broadcast.h"
 #include "ops/tf_c_api.h"
 
 namespace returnn_tf {
@@ -12,9 +12,13 @@ namespace returnn_tf {
 struct Argument {
   const char* name;
   TF_DataType type;
-  // One capital letter for each axis. Axes with the same letter have the same size.
-  // A leading * stands for any number of axes.
+  // One capital letter for each axis. Axes with the same letter have the same size. Before the letters may stand
+  //   *  any number of axes, the same in all tensors;
+  //   ~  axes that broadcast to those, by NumPy's rule.
+  // "..." is any shape, which for an output is given to `Call::allocate`.
+  // After a final "?", the input may be absent. A tensor of the shape [0] says that it is.
   const char* axes;
+  const char* overwrites = nullptr;  // an input whose memory this output takes, if nothing else needs it
 };
 
 class Call;
@@ -22,14 +26,20 @@ class Call;
 struct Op {
   const char* name;
   std::vector<Argument> inputs, outputs;
-  void (*compute)(const Call&);  // reports bad input by throwing
+  void (*compute)(Call&);  // reports bad input by throwing
 };
 
 // One run of an op, whose inputs have passed the checks and whose outputs are allocated.
 class Call {
  public:
-  virtual int64_t size(char axis) const = 0;  // of *, the product
+  virtual Index size(char axis) const = 0;  // of *, the product
+  virtual const Shape& shape(const char* name) const = 0;
+  virtual void* allocate(const char* name, const Shape& shape) = 0;
 
+  // For each position in *, the row of a ~ input that is broadcast there.
+  virtual std::vector<Index> broadcast_rows(const char* name) const = 0;
+
+  // Null if it is absent.
   template <typename T = float>
   const T* input(const char* name) const {
     return static_cast<const T*>(data(name));
@@ -39,6 +49,9 @@ class Call {
   T* output(const char* name) const {
     return static_cast<T*>(data(name));
   }
+
+  // The positions in * where an input of the axes "~?" holds: all, if it is absent.
+  std::vector<Index> true_rows(const char* name) const;
 
  protected:
   ~Call() = default;

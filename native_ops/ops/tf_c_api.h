@@ -45,6 +45,8 @@ void TF_RegisterKernelBuilder(const char* kernel, TF_KernelBuilder*, TF_Status*)
 void TF_GetInput(TF_OpKernelContext*, int index, TF_Tensor**, TF_Status*);
 TF_Tensor* TF_AllocateOutput(TF_OpKernelContext*, int index, TF_DataType, const int64_t* sizes, int rank, size_t bytes,
                              TF_Status*);
+TF_Tensor* TF_ForwardInputOrAllocateOutput(TF_OpKernelContext*, const int* inputs, int input_count, int index,
+                                           const int64_t* sizes, int rank, int* forwarded_input, TF_Status*);
 void TF_OpKernelContext_Failure(TF_OpKernelContext*, TF_Status*);
 
 TF_ShapeHandle* TF_NewShapeHandle();

@@ -2,91 +2,14 @@
 #include "simd/simd.h"
 
 #include "kernels/lstm_cell.h"
+#include "simd/activations.h"
+#include "simd/normalization.h"
+#include "simd/product.h"
+#include "simd/softmax.h"
 #include "simd/vectors.h"
-
-#define UNROLLED _Pragma("GCC unroll 16")
 
 namespace returnn_tf {
 namespace {
-
-// A tile of the product stays in registers: two vectors for each of its rows.
-constexpr int kPanelWidth = 2 * kLanes;
-#if SIMD_LANES == 16 || defined(__aarch64__)
-constexpr int kTileRows = 8;
-#else
-constexpr int kTileRows = 6;
-#endif
-
-template <int kRows>
-ALWAYS_INLINE void add_outer_product(Floats (&sums)[kRows][2], const float* const (&a)[kRows], Index k,
-                                     const float* panel) {
-  const Floats left = load(panel + k * kPanelWidth), right = load(panel + k * kPanelWidth + kLanes);
-  UNROLLED for (int row = 0; row < kRows; ++row) {
-    const Floats factor = splat(a[row][k]);
-    sums[row][0] += factor * left;
-    sums[row][1] += factor * right;
-  }
-}
-
-template <int kRows>
-ALWAYS_INLINE void multiply_tile(const float* const (&a)[kRows], const float* panel, Index depth, InRows addend,
-                                 OutRows c, Index columns) {
-  // A flat tile has too few sums to hide the latency of an addition, so it splits each into several.
-  constexpr int kParts = kRows == 1 ? 4 : kRows <= 3 ? 2 : 1;
-  UNROLLED for (int row = 0; row < kRows; ++row) {
-    __builtin_prefetch(c[row], 1);
-    if (addend) __builtin_prefetch(addend[row]);
-  }
-  Floats sums[kParts][kRows][2] = {};
-  Index k = 0;
-  // Unrolled by the compiler: by hand, GCC spills the sums.
-  _Pragma("GCC unroll 4") for (; k + kParts <= depth; k += kParts) {
-    UNROLLED for (int part = 0; part < kParts; ++part) add_outer_product(sums[part], a, k + part, panel);
-  }
-  for (; kParts > 1 && k < depth; ++k) add_outer_product(sums[0], a, k, panel);
-  const bool is_whole = columns >= kPanelWidth;
-  float edge[kRows][kPanelWidth];  // the last tile of a strip may reach beyond c
-  UNROLLED for (int row = 0; row < kRows; ++row) {
-    UNROLLED for (int half = 0; half < 2; ++half) {
-      Floats sum = sums[0][row][half];
-      UNROLLED for (int part = 1; part < kParts; ++part) sum += sums[part][row][half];
-      if (is_whole && addend) sum += load(addend[row] + half * kLanes);
-      store((is_whole ? c[row] : edge[row]) + half * kLanes, sum);
-    }
-  }
-  for (int row = 0; !is_whole && row < kRows; ++row) {
-    for (Index i = 0; i < columns; ++i) c[row][i] = addend ? addend[row][i] + edge[row][i] : edge[row][i];
-  }
-}
-
-// `rows` rows of a stay in the first cache level, while all panels pass by.
-template <int kRows = kTileRows>
-__attribute__((noinline)) void multiply_strip(const BlockProduct& p, Index first_row, Index rows) {
-  if constexpr (kRows > 1) {
-    if (rows < kRows) return multiply_strip<kRows - 1>(p, first_row, rows);
-  }
-  const float* a[kRows];
-  UNROLLED for (int row = 0; row < kRows; ++row) a[row] = p.a[first_row + row];
-  const Index next_rows = at_most(p.rows - first_row - kRows, kRows);
-  Index ahead = p.columns > 4 * kPanelWidth ? 0 : p.depth;
-  for (Index column = 0; column < p.columns; column += kPanelWidth) {
-    // Each tile fetches a little of the next strip. (Narrow blocks are steps of a recurrence, whose a is at hand.)
-    for (Index i = 0; i < kPanelWidth / 8 && ahead < p.depth; ++i, ahead += kLine) {
-      for (Index row = 0; row < next_rows; ++row) __builtin_prefetch(p.a[first_row + kRows + row] + ahead, 0, 2);
-    }
-    multiply_tile(a, p.panels + column * p.depth, p.depth, p.addend.from(first_row, column),
-                  p.c.from(first_row, column), p.columns - column);
-  }
-}
-
-void multiply(const BlockProduct& p) {
-  // Strips of nearly equal height, since a flat one at the end would be slow.
-  for (Index row = 0, strips = ceil_div(p.rows, kTileRows); strips > 0; --strips) {
-    const Index rows = strips > kTileRows ? kTileRows : ceil_div(p.rows - row, strips);
-    multiply_strip(p, row, rows);
-    row += rows;
-  }
-}
 
 struct VectorMath {
   static ALWAYS_INLINE Floats sigmoid(Floats x) { return returnn_tf::sigmoid(x); }
@@ -150,6 +73,24 @@ void lstm_cell_gradients(const CellGradients& p) {
 
 }  // namespace
 
-const Simd SIMD_NAME = {kPanelWidth, multiply, lstm_cells, lstm_cell_gradients};
+const Simd SIMD_NAME = {kPanelWidth,
+                        multiply,
+                        dots,
+                        weighted_sum,
+                        sum_of_products,
+                        lstm_cells,
+                        lstm_cell_gradients,
+                        activate,
+                        activation_gradient,
+                        additive_energy,
+                        additive_energy_gradient,
+                        layer_norm,
+                        layer_norm_gradient,
+                        normalizer,
+                        softmax,
+                        softmax_gradient,
+                        shifted,
+                        scaled_exp,
+                        first_above};
 
 }  // namespace returnn_tf

@@ -5,13 +5,22 @@
 
 namespace returnn_tf {
 
-// c = addend + a @ b, for a block that fits the cache.
+// A matrix as panels of `panel_width` columns. The last panel is whole, too.
+struct Panels {
+  const float* first;
+  Index stride;  // from one panel to the next
+  Index step;    // from one row of a panel to the next
+};
+
+// c = addend + bias + a @ b, for a block that fits the cache.
 struct BlockProduct {
   Index rows, depth, columns;
-  InRows a;             // [rows, depth]
-  const float* panels;  // b as [ceil(columns / panel_width), depth, panel_width], filled up with zeros
-  InRows addend;        // [rows, columns]; may be absent, or c itself
-  OutRows c;            // [rows, columns]
+  InRows a;                     // [rows, depth]
+  Panels b;                     // [depth, columns]
+  InRows addend;                // [rows, columns]; may be absent, or c itself
+  OutRows c;                    // [rows, columns]
+  const float* bias = nullptr;  // [columns]
+  Index a_step = 1;             // from one element of a row of a to the next
 };
 
 // One LSTM step of some of the units. A row's four gates lie `gate_stride` apart: cell input, input, forget, output.
@@ -30,11 +39,52 @@ struct CellGradients {
   OutRows d_gates;  // before their activation
 };
 
+enum class Activation : int32_t { kRelu, kSigmoid, kTanh, kSwish };
+
+// Of a row: log(sum(exp(x))) is `max` + `log_sum`.
+struct Normalizer {
+  float max, log_sum, sum_of_x;
+};
+
+// All arrays are `width` floats long unless they say otherwise. A result may be written over an input.
 struct Simd {
   Index panel_width;
   void (*multiply)(const BlockProduct&);
+  // results[rows] = matrix @ vector
+  void (*dots)(InRows matrix, Index rows, const float* vector, Index width, float* results);
+  // result = weights[rows] @ matrix
+  void (*weighted_sum)(InRows matrix, Index rows, const float* weights, Index width, float* result);
+  // result = the sum over the rows of a * b
+  void (*sum_of_products)(const float* a, Index a_stride, const float* b, Index b_stride, Index rows, Index width,
+                          float* result);
+
   void (*lstm_cells)(const Cells&);
   void (*lstm_cell_gradients)(const CellGradients&);
+
+  void (*activate)(Activation, const float* x, Index width, float* y);
+  // `seen` is x for swish, and y for the others.
+  void (*activation_gradient)(Activation, const float* seen, const float* d_y, Index width, float* d_x);
+  // v . tanh(key + query)
+  float (*additive_energy)(const float* key, const float* query, const float* v, Index width);
+  // Adds to the three gradients.
+  void (*additive_energy_gradient)(const float* key, const float* query, const float* v, float d_energy, Index width,
+                                   float* d_key, float* d_query, float* d_v);
+
+  void (*layer_norm)(const float* x, const float* scale, const float* bias, float epsilon, Index width, float* y);
+  // Adds to d_scale and d_bias.
+  void (*layer_norm_gradient)(const float* x, const float* scale, float epsilon, const float* d_y, Index width,
+                              float* d_x, float* d_scale, float* d_bias);
+
+  Normalizer (*normalizer)(const float* x, Index width);
+  // What is not `allowed` gets the weight 0, even if that is all. `allowed` may be null.
+  void (*softmax)(const float* x, const bool* allowed, Index width, float* y);
+  void (*softmax_gradient)(const float* y, const float* d_y, Index width, float* d_x);
+  // y = x - max - log_sum + offset, rounded in this order
+  void (*shifted)(const float* x, Normalizer, float offset, Index width, float* y);
+  // y = factor * exp(x - shift) + offset, for x up to `shift`
+  void (*scaled_exp)(const float* x, float shift, float factor, float offset, Index width, float* y);
+  // `width` if none is above the limit.
+  Index (*first_above)(const float* x, Index width, float limit);
 };
 
 extern const Simd portable, avx2, avx512;

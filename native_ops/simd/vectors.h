@@ -3,11 +3,14 @@
 
 #include "kernels/rows.h"
 
+#define UNROLLED _Pragma("GCC unroll 16")
+
 namespace returnn_tf {
 namespace {
 
 constexpr int kLanes = SIMD_LANES;
 using Floats = float __attribute__((vector_size(kLanes * 4)));
+using Ints = int32_t __attribute__((vector_size(kLanes * 4)));
 using Bits = uint32_t __attribute__((vector_size(kLanes * 4)));
 
 ALWAYS_INLINE Index at_most(Index value, Index limit) { return value < limit ? value : limit; }
@@ -21,32 +24,110 @@ ALWAYS_INLINE Floats load(const float* source) {
 
 ALWAYS_INLINE void store(float* target, Floats vector) { __builtin_memcpy(target, &vector, sizeof vector); }
 
-// At the end of a row, where only `count` floats are left.
+// All bits are set in the first `count` lanes.
+ALWAYS_INLINE Ints first_lanes(Index count) {
+  constexpr int32_t kNumbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+  Ints numbers;
+  __builtin_memcpy(&numbers, kNumbers, sizeof numbers);
+  return numbers < int32_t(at_most(count, kLanes));
+}
+
+// At the end of a row, where only `count` floats are left. The other lanes are 0.
 ALWAYS_INLINE Floats load(const float* source, Index count) {
   if (count >= kLanes) return load(source);
+#if SIMD_LANES == 8 && defined(__AVX2__)
+  return __builtin_ia32_maskloadps256(reinterpret_cast<const Floats*>(source), first_lanes(count));
+#else
   float lanes[kLanes] = {};
   for (Index i = 0; i < count; ++i) lanes[i] = source[i];
   return load(lanes);
+#endif
 }
 
 ALWAYS_INLINE void store(float* target, Floats vector, Index count) {
   if (count >= kLanes) return store(target, vector);
   float lanes[kLanes];
   store(lanes, vector);
-  for (Index i = 0; i < count; ++i) target[i] = lanes[i];
+  // Pieces of fixed sizes: a loop would become a call of memcpy.
+  Index done = 0;
+  UNROLLED for (int piece = kLanes / 2; piece > 0; piece /= 2) {
+    if (count & piece) __builtin_memcpy(target + done, lanes + done, piece * sizeof(float));
+    done += count & piece;
+  }
 }
 
-// exp(x) - 1 = 2^n expm1(r) + 2^n - 1, with x = n ln 2 + r. Saturates beyond |x| = 87, and passes NaN on.
-ALWAYS_INLINE Floats expm1(Floats x) {
+// Calls action(position, count) for each vector of a row. All but the last call get the constant kLanes.
+template <typename Action>
+ALWAYS_INLINE void for_vectors(Index width, const Action& action) {
+  Index i = 0;
+  for (; i + kLanes <= width; i += kLanes) action(i, kLanes);
+  if (i < width) action(i, width - i);
+}
+
+// result = the sum over the rows of term(row, position, count). Four sums at a time hide the latency of adding.
+template <typename Term>
+ALWAYS_INLINE void column_sums(Index rows, Index width, float* result, const Term& term) {
+  Index done = 0;
+  for (; done + 4 * kLanes <= width; done += 4 * kLanes) {
+    Floats sums[4] = {};
+    for (Index row = 0; row < rows; ++row) {
+      UNROLLED for (int part = 0; part < 4; ++part) sums[part] += term(row, done + part * kLanes, kLanes);
+    }
+    UNROLLED for (int part = 0; part < 4; ++part) store(result + done + part * kLanes, sums[part]);
+  }
+  for (; done < width; done += kLanes) {
+    Floats sums = {};
+    for (Index row = 0; row < rows; ++row) sums += term(row, done, width - done);
+    store(result + done, sums, width - done);
+  }
+}
+
+// Combines the lanes to one value.
+template <typename Combine>
+ALWAYS_INLINE float fold(Floats vector, const Combine& combine) {
+  using Quad = float __attribute__((vector_size(16)));
+  Quad quads[kLanes / 4];
+  __builtin_memcpy(quads, &vector, sizeof vector);
+  UNROLLED for (int i = 1; i < kLanes / 4; ++i) quads[0] = combine(quads[0], quads[i]);
+  return combine(combine(quads[0][0], quads[0][2]), combine(quads[0][1], quads[0][3]));
+}
+
+ALWAYS_INLINE float sum_of(Floats vector) {
+  return fold(vector, [](auto a, auto b) { return a + b; });
+}
+
+ALWAYS_INLINE float max_of(Floats vector) {
+  return fold(vector, [](auto a, auto b) { return a > b ? a : b; });
+}
+
+// exp(x) = power * (1 + rest), where `power` is 2^n.
+struct Exponential {
+  Floats power, rest;
+};
+
+constexpr float kLargestExponent = 87;
+
+// Saturates beyond |x| = kLargestExponent, and passes NaN on.
+ALWAYS_INLINE Exponential exponential(Floats x) {
   constexpr float kRounder = 0x1.8p23f;  // adding it leaves the nearest integer in the low bits
   constexpr float kLn2High = 0x1.62ep-1f, kLn2Low = 0.6931471805599453 - kLn2High;
-  x = x > 87.0f ? splat(87.0f) : x;
-  x = x < -87.0f ? splat(-87.0f) : x;
+  x = x > kLargestExponent ? splat(kLargestExponent) : x;
+  x = x < -kLargestExponent ? splat(-kLargestExponent) : x;
   const Floats rounded = x * 1.442695041f + kRounder, n = rounded - kRounder;
   const Floats r = x - n * kLn2High - n * kLn2Low;
-  const Floats power = (Floats)(((Bits)rounded + 127) << 23);
   const Floats taylor = 1 / 2.f + r * (1 / 6.f + r * (1 / 24.f + r * (1 / 120.f + r * (1 / 720.f + r * (1 / 5040.f)))));
-  return power * (r + r * r * taylor) + (power - 1.0f);
+  return {(Floats)(((Bits)rounded + 127) << 23), r + r * r * taylor};
+}
+
+ALWAYS_INLINE Floats expm1(Floats x) {
+  const auto [power, rest] = exponential(x);
+  return power * rest + (power - 1.0f);
+}
+
+// Exactly 0 far below 0.
+ALWAYS_INLINE Floats exp(Floats x) {
+  const auto [power, rest] = exponential(x);
+  return x < -kLargestExponent ? Floats{} : power * rest + power;
 }
 
 ALWAYS_INLINE Floats sigmoid(Floats x) { return 1.0f / (2.0f + expm1(-x)); }

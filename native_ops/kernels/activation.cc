@@ -1,0 +1,32 @@
+#include "kernels/activation.h"
+
+#include <stdexcept>
+
+#include "kernels/machine.h"
+#include "kernels/team.h"
+
+namespace returnn_tf {
+namespace {
+
+template <typename Task>
+void for_pieces(Activation kind, Index count, const Task& task) {
+  if (kind < Activation::kRelu || kind > Activation::kSwish)
+    throw std::invalid_argument("there is no such activation.");
+  Team().run_ranges(ceil_div(count, kLine), 16 * kLine,
+                    [&](Index begin, Index end) { task(begin * kLine, std::min(end * kLine, count) - begin * kLine); });
+}
+
+}  // namespace
+
+void activate(Activation kind, Index count, const float* x, float* y) {
+  const Simd& simd = active_simd();
+  for_pieces(kind, count, [&](Index at, Index size) { simd.activate(kind, x + at, size, y + at); });
+}
+
+void activation_gradient(Activation kind, Index count, const float* seen, const float* d_y, float* d_x) {
+  const Simd& simd = active_simd();
+  for_pieces(kind, count,
+             [&](Index at, Index size) { simd.activation_gradient(kind, seen + at, d_y + at, size, d_x + at); });
+}
+
+}  // namespace returnn_tf
