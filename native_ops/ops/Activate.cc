@@ -11,6 +11,14 @@ const Op forward = {
     [](Call& call) { activate(*call.input<Activation>("kind"), call.size('*'), call.input("x"), call.output("y")); },
 };
 
+// An op of its own, since its gradient needs x, where the others need y.
+const Op swish = {
+    "ActivateSwish",
+    {{"x", TF_FLOAT, "*"}},
+    {{"y", TF_FLOAT, "*", "x"}},
+    [](Call& call) { activate(Activation::kSwish, call.size('*'), call.input("x"), call.output("y")); },
+};
+
 const Op gradient = {
     "ActivateGrad",
     {{"seen", TF_FLOAT, "*"}, {"d_y", TF_FLOAT, "*"}, {"kind", TF_INT32, ""}},
@@ -21,7 +29,7 @@ const Op gradient = {
     },
 };
 
-const bool registered = register_op<forward>() && register_op<gradient>();
+const bool registered = register_op<forward>() && register_op<swish>() && register_op<gradient>();
 
 }  // namespace
 }  // namespace returnn_tf

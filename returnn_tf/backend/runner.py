@@ -46,6 +46,7 @@ class Runner:
         finish: Finish | None = None,
         *,
         bfloat16: bool = False,
+        differentiated: bool = True,
     ) -> None:
         inputs = {_key(node.op): node.op for node in program.nodes if isinstance(node.op, (Stream, Kept))}
         self._inputs = list(inputs.values())
@@ -64,7 +65,7 @@ class Runner:
                 return read[op.name] if isinstance(op, Parameter) else fed[_key(op)]
 
             with seeded_draws(seed):
-                results = lower(program.wires, Environment(feed, native_ops, bfloat16=bfloat16))
+                results = lower(program.wires, Environment(feed, native_ops, bfloat16, differentiated))
                 results = finish(results, read) if finish else results
             self._keys = list(results)
             return list(results.values())

@@ -13,6 +13,7 @@ import tensorflow as tf
 from returnn_tf.backend.owners import owner_scope
 from returnn_tf.backend.precision import PRODUCTS, in_bfloat16
 from returnn_tf.backend.tensor import Named
+from returnn_tf.graph.fusion import fuse
 from returnn_tf.graph.node import Loops, Node, Primitive, Wire, ancestors
 from returnn_tf.graph.primitives.sources import Source
 
@@ -28,9 +29,13 @@ class Environment:
     feed: Callable[[Source], tf.Tensor]  # gives a Stream, Counter or Parameter, in the order of its template
     native_ops: frozenset[str] = frozenset()  # of NATIVE_OPS. All else takes its form in stock ops
     bfloat16: bool = False  # for products
+    differentiated: bool = True  # whether the results may get a gradient
+
+    def runs_natively(self, name: str, x: Named) -> bool:
+        return name in self.native_ops and x.tensor.dtype == tf.float32
 
 
-NATIVE_OPS = frozenset({"lstm", "linear", "edit_distance", "ctc"})
+NATIVE_OPS = frozenset({"lstm", "linear", "edit_distance", "ctc", "fused"})
 
 
 def lowering(primitive: type[Primitive]) -> Callable[[Rule], Rule]:
@@ -81,5 +86,8 @@ class Walk:
 
 def lower(wires: Mapping[Any, Wire], environment: Environment) -> dict[Any, tf.Tensor]:
     """A tensor for each wire, in the order of its template. The graph must have been through `optimize`."""
-    results = Walk(environment).compute(list(wires.values()))
+    wanted = list(wires.values())
+    if "fused" in environment.native_ops and not environment.bfloat16:
+        wanted = fuse(wanted, differentiated=environment.differentiated)
+    results = Walk(environment).compute(wanted)
     return {key: x.laid_out(wire.data.dims) for (key, wire), x in zip(wires.items(), results, strict=True)}

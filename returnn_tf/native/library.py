@@ -39,6 +39,15 @@ def ops() -> Any:
     return library.ops
 
 
+def optional(x: tf.Tensor | None, dtype: tf.DType = tf.float32) -> tf.Tensor:
+    """An op takes a tensor of the shape [0] as an absent input."""
+    return tf.constant([], dtype) if x is None else x
+
+
+def is_absent(x: tf.Tensor) -> bool:
+    return x.shape.rank == 1 and x.shape[0] == 0
+
+
 @functools.cache
 def _load() -> _Library:
     try:

@@ -24,6 +24,7 @@ from returnn_tf.graph.primitives.arithmetic import (
     TopK,
 )
 from returnn_tf.native.linear import masked_linear
+from returnn_tf.native.rows import ACTIVATIONS, activate, masked_softmax
 from returnn_tf.tensor import Dim
 
 
@@ -33,7 +34,9 @@ def _broadcasting(function: Callable[..., tf.Tensor], operands: Sequence[Named])
 
 
 @lowering(Elementwise)
-def _elementwise(op: Elementwise, _: Environment, *operands: Named) -> Named:
+def _elementwise(op: Elementwise, environment: Environment, *operands: Named) -> Named:
+    if op.name in ACTIVATIONS and environment.runs_natively("fused", operands[0]):
+        return Named(activate(operands[0].tensor, op.name), operands[0].dims)
     function = next(getattr(module, op.name) for module in (tf.math, tf.nn, tf) if hasattr(module, op.name))
     return _broadcasting(function, operands)
 
@@ -77,8 +80,10 @@ def at_least_one(x: Named, dim: Dim) -> tf.Tensor:
 
 
 @lowering(Softmax)
-def _softmax(op: Softmax, _: Environment, x: Named) -> Named:
+def _softmax(op: Softmax, environment: Environment, x: Named) -> Named:
     order = (*x.others(op.dim), op.dim)
+    if not op.log and environment.runs_natively("fused", x):
+        return Named(masked_softmax(x.laid_out(order), None), order)
     return Named((tf.nn.log_softmax if op.log else tf.nn.softmax)(x.laid_out(order)), order)
 
 
@@ -127,8 +132,8 @@ def _linear(op: Linear, environment: Environment, x: Named, weights: Named, *res
     bias, masks = (rest[0].tensor, rest[1:]) if op.biased else (None, rest)
     rows = tuple(dim for dim in joint_order([x, *masks]) if dim != op.dim)
     x = x.expanded((*rows, op.dim), *masks)
-    native = "linear" in environment.native_ops and x.tensor.dtype == tf.float32
-    valid = masks[0].expanded(rows, x).tensor if masks and native else None
+    native = environment.runs_natively("linear", x)
+    valid = masks[0].broadcastable(rows) if masks and native else None
     return Named(
         masked_linear(x.tensor, weights.laid_out((op.dim, op.out)), bias, valid, native=native), (*rows, op.out)
     )

@@ -28,8 +28,10 @@ def _rename(op: Rename, _: Environment, x: Named) -> Named:
 def _broadcast(op: Broadcast, _: Environment, x: Named, *sizes: Named) -> Named:
     new = {dim: size.as_size(dim) for dim, size in zip(op.dims, sizes, strict=True) if dim not in x.dims}
     order = joint_order([x, Named(x.tensor, tuple(new))])
+    if all(dim.size == 1 for dim in new):
+        return Named(x.laid_out(order), order)
     shape = [new[dim] if dim in new else x.size(dim) for dim in order]
-    return Named(tf.broadcast_to(x.broadcastable(order), shape) if new else x.tensor, order)
+    return Named(tf.broadcast_to(x.broadcastable(order), shape), order)
 
 
 @lowering(Slice)
@@ -43,8 +45,12 @@ def _slice(op: Slice, _: Environment, x: Named, size: Named) -> Named:
     if before or not isinstance(after, int) or after:
         paddings = [(before, after) if dim == op.dim else (0, 0) for dim in x.dims]
         tensor = tf.pad(tensor, paddings, constant_values=tf.constant(tensor.dtype.as_numpy_dtype(op.fill)))
-    window = tuple(slice(first, stop, op.step) if dim == op.dim else slice(None) for dim in x.dims)
-    return Named(tensor[window], x.replacing(op.dim, op.out))
+    if op.step == 1:  # the gradient of a plain slice copies nothing if the slice is the whole
+        begin, sizes = zip(*((first, want) if dim == op.dim else (0, -1) for dim in x.dims), strict=True)
+        tensor = tf.slice(tensor, begin, sizes)
+    else:
+        tensor = tensor[tuple(slice(first, stop, op.step) if dim == op.dim else slice(None) for dim in x.dims)]
+    return Named(tensor, x.replacing(op.dim, op.out))
 
 
 @lowering(Concat)

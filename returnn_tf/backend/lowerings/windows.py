@@ -9,14 +9,20 @@ import tensorflow as tf
 from returnn_tf.backend.tensor import Named, reshape
 from returnn_tf.backend.walk import Environment, lowering
 from returnn_tf.graph.primitives.windows import Convolve, Pool, Sliding
+from returnn_tf.native.products import depthwise_over_time
 from returnn_tf.tensor import Dim
 
 
 @lowering(Convolve)
-def _convolve(op: Convolve, _: Environment, x: Named, filters: Named) -> Named:
+def _convolve(op: Convolve, environment: Environment, x: Named, filters: Named) -> Named:
     weights = filters.laid_out(op.filter_dims)
     spatial = [sliding.dim for sliding in op.slidings]
     rows = x.others(*spatial, op.channels)
+    (first, *further), out = op.slidings, op.filter_dims[-1]
+    is_plain = not further and first.stride == first.dilation == 1 and op.groups == op.channels.size == out.size
+    if is_plain and environment.runs_natively("fused", x):
+        result = depthwise_over_time(x.laid_out((*rows, first.dim, op.channels)), tf.squeeze(weights, 1))
+        return Named(result, (*rows, first.out, out))
     images = x.grouped(rows, *((dim,) for dim in spatial), (op.channels,))
     depthwise = op.groups > 1 and op.groups == op.channels.size and len(spatial) <= 2
     strides, dilations, skips = _steps(op.slidings, one_stride=depthwise)

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
+from returnn_tf.graph.node import Primitive
 from returnn_tf.graph.primitives.arithmetic import Elementwise, Select
-from returnn_tf.graph.primitives.layout import View
+from returnn_tf.graph.primitives.layout import Rename, Split, View
 from returnn_tf.graph.value import Value, bind, constant
 from returnn_tf.tensor import BATCH, Dim
 
@@ -42,10 +43,17 @@ def keep(x: Value, condition: Value | None, fill: float) -> Value:
 def is_filled(x: Value, condition: Value, fill: float) -> bool:
     """Whether the graph shows that x already holds `fill` wherever the condition fails."""
     node = x.wire.node
-    while isinstance(node.op, View):
+    while _keeps_axes(node.op, condition.dims):
         node = node.inputs[0].node
     return (
         isinstance(node.op, Select)
         and node.inputs[0] == condition.wire
         and node.inputs[2].node.op == constant(fill, dtype=x.dtype).wire.node.op
     )
+
+
+def _keeps_axes(op: Primitive, dims: Collection[Dim]) -> bool:
+    """Whether the op changes no element, and leaves those axes as they are."""
+    if isinstance(op, Rename):
+        return not any(dim in dims for pair in op.names for dim in pair)
+    return isinstance(op, View) or (isinstance(op, Split) and op.dim not in dims)

@@ -18,7 +18,7 @@ from returnn_tf.graph.value import Value, bind, bind_all, constant
 from returnn_tf.tensor import Dim
 
 # Low enough to get no weight, yet finite: a sequence with no real position must not give NaN.
-_NO_WEIGHT = -1e30
+NO_WEIGHT = -1e30
 
 
 def reduce(x: Value, mode: Reduction | Literal["mean"], dims: Sequence[Dim]) -> Value:
@@ -42,7 +42,7 @@ def _neutral(mode: Reduction, x: Value) -> float:
     if mode in ("sum", "any", "prod", "all"):
         return mode in ("prod", "all")
     if mode == "logsumexp":
-        return _NO_WEIGHT
+        return NO_WEIGHT
     lowest, highest = (-math.inf, math.inf) if x.data.is_float else (np.iinfo(x.dtype).min, np.iinfo(x.dtype).max)
     return lowest if "max" in mode else highest
 
@@ -78,10 +78,10 @@ def softmax(x: Value, dim: Dim, *, log: bool = False, among: Value | None = None
         raise UserError(f"A softmax needs floats, but its input is {x.data}.")
     real = valid(x, [dim])
     allowed = all_of([real, among])
-    weights = bind(Softmax(dim, log), keep(x, allowed, _NO_WEIGHT))
+    weights = bind(Softmax(dim, log), keep(x, allowed, NO_WEIGHT))
     if allowed is None:
         return weights if log or dim != x.data.feature else replace(weights, logits=x)
-    return keep(keep(weights, among, _NO_WEIGHT if log else 0), real, 0)
+    return keep(keep(weights, among, NO_WEIGHT if log else 0), real, 0)
 
 
 def top_k(x: Value, dim: Dim, out: Dim) -> tuple[Value, Value]:

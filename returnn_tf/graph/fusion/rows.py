@@ -1,0 +1,55 @@
+"""Chains of ops over each row, as one kernel."""
+
+from __future__ import annotations
+
+from returnn_tf.graph.fusion.rewriting import Rewriting, axes, is_a, is_float32
+from returnn_tf.graph.node import Node, Wire, ancestors, apply
+from returnn_tf.graph.primitives.arithmetic import Elementwise, Reduce, Softmax, Standardize
+from returnn_tf.graph.primitives.fused import LabelScores, LayerNorm
+from returnn_tf.graph.primitives.layout import Gather
+from returnn_tf.tensor import Dim
+
+
+def fuse_layer_norm(node: Node, graph: Rewriting) -> list[Wire] | None:
+    """Standardize(x) * scale + bias."""
+    if node.op != Elementwise("add") or not is_a(node.inputs[0], Elementwise, name="multiply") or not is_float32(node):
+        return None
+    scaled, bias = node.inputs
+    standardized, scale = scaled.node.inputs
+    op = standardized.node.op
+    if not isinstance(op, Standardize) or len(op.dims) != 1 or not op.dims == scale.data.dims == bias.data.dims:
+        return None
+    operands = standardized.node.inputs[0], scale, bias
+    return [apply(LayerNorm(op.dims[0], op.epsilon), *(graph[wire] for wire in operands))]
+
+
+def fuse_label_scores(node: Node, graph: Rewriting) -> list[Wire] | None:
+    """A log-softmax that only a cross-entropy reads is never stored. The same pass finds the best class."""
+    match node.op:
+        case Gather(dim):
+            port, candidates = 0, [node.inputs[0].node]
+        case Reduce("sum", (dim,)):
+            port, candidates = 1, [node.inputs[0].node]
+        case Reduce("argmax", (dim,)):
+            port, candidates = 2, graph.readers(node.inputs[0])
+        case _:
+            return None
+    for softmax in candidates:
+        labels = _only_labels(softmax, dim, graph)
+        if labels is not None and (port != 2 or node not in ancestors([labels])):
+            return [Node(LabelScores(dim), (graph[softmax.inputs[0]], graph[labels])).outputs[port]]
+    return None
+
+
+def _only_labels(softmax: Node, dim: Dim, graph: Rewriting) -> Wire | None:
+    """The one set of labels that a log-softmax is read at, if it is otherwise only summed."""
+    if softmax.op != Softmax(dim, log=True) or not is_float32(softmax) or not dim.size:
+        return None
+    (scores,) = softmax.outputs
+    gathers = [reader for reader in graph.readers(scores) if reader.op != Reduce("sum", (dim,))]
+    if len(gathers) != 1 or gathers[0].op != Gather(dim) or graph.is_result(scores):
+        return None
+    labels = gathers[0].inputs[1]
+    fits = axes(labels) == axes(scores) - {dim} and labels.data.dtype == "int32" and labels.node.loops <= softmax.loops
+    sums = [reader for reader in graph.readers(scores) if reader is not gathers[0]]
+    return labels if fits and not (sums and softmax in ancestors([labels])) else None

@@ -1,0 +1,56 @@
+"""Native products other than projections: between any axes, of additive attention, and depthwise over time."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import tensorflow as tf
+
+from returnn_tf.native import library
+from returnn_tf.native.library import optional
+
+Gradients = list[tf.Tensor | None]
+
+
+def contract(
+    a: tf.Tensor, b: tf.Tensor, a_labels: Sequence[int], b_labels: Sequence[int], labels: Sequence[int]
+) -> tf.Tensor:
+    """Like einsum, where each label is in at least two of the three lists. Nothing is transposed in memory."""
+    return library.ops().contract(a, b, *(tf.constant(x, tf.int32) for x in (a_labels, b_labels, labels)))
+
+
+def additive_energy(keys: tf.Tensor, queries: tf.Tensor, v: tf.Tensor, mask: tf.Tensor | None) -> tf.Tensor:
+    """tanh(keys + queries) @ v where the mask holds, and 0 elsewhere. The leading axes broadcast."""
+    return library.ops().additive_energy(keys, queries, v, optional(mask, tf.bool))
+
+
+def depthwise_over_time(x: tf.Tensor, w: tf.Tensor) -> tf.Tensor:
+    """x [..., T, C], w [K, C] -> [..., T - K + 1, C]."""
+    return library.ops().depthwise_over_time(x, w)
+
+
+def transpose_rows(x: tf.Tensor, permutation: Sequence[int]) -> tf.Tensor:
+    """Permutes all axes but the last."""
+    return library.ops().transpose_rows(x, tf.constant(permutation, tf.int32))
+
+
+@tf.RegisterGradient("Contract")
+def _contract_gradient(op: tf.Operation, d_c: tf.Tensor) -> Gradients:
+    a, b, of_a, of_b, of_c = op.inputs
+    ops = library.ops()
+    return [ops.contract(d_c, b, of_c, of_b, of_a), ops.contract(a, d_c, of_a, of_c, of_b), None, None, None]
+
+
+@tf.RegisterGradient("AdditiveEnergy")
+def _additive_energy_gradient(op: tf.Operation, d_energy: tf.Tensor) -> Gradients:
+    return [*library.ops().additive_energy_grad(d_energy, *op.inputs), None]
+
+
+@tf.RegisterGradient("DepthwiseOverTime")
+def _depthwise_gradient(op: tf.Operation, d_y: tf.Tensor) -> Gradients:
+    return list(library.ops().depthwise_over_time_grad(*op.inputs, d_y))
+
+
+@tf.RegisterGradient("TransposeRows")
+def _transpose_gradient(op: tf.Operation, d_y: tf.Tensor) -> Gradients:
+    return [library.ops().transpose_rows(d_y, tf.math.invert_permutation(op.inputs[1])), None]

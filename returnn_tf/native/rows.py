@@ -1,0 +1,77 @@
+"""Native ops that work on each row, or each element, by itself."""
+
+from __future__ import annotations
+
+import tensorflow as tf
+
+from returnn_tf.native import library
+from returnn_tf.native.library import optional
+
+# By their names in tf.nn, in the order of the kernel's numbers.
+ACTIVATIONS = ("relu", "sigmoid", "tanh", "silu")
+
+Gradients = list[tf.Tensor | None]
+
+
+def activate(x: tf.Tensor, name: str) -> tf.Tensor:
+    ops = library.ops()
+    return ops.activate_swish(x) if name == "silu" else ops.activate(x, ACTIVATIONS.index(name))
+
+
+def layer_norm(x: tf.Tensor, scale: tf.Tensor, bias: tf.Tensor, epsilon: float) -> tf.Tensor:
+    return library.ops().row_norm(x, scale, bias, epsilon)
+
+
+def masked_softmax(x: tf.Tensor, allowed: tf.Tensor | None) -> tf.Tensor:
+    """What is not allowed gets 0. The leading axes of `allowed` broadcast."""
+    return library.ops().masked_softmax(x, optional(allowed, tf.bool))
+
+
+def label_scores(x: tf.Tensor, labels: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+    """Of each row's log-softmax: the value at the label, the sum, and the first index of the largest."""
+    of_label, total, best, _ = library.ops().label_scores(x, labels)
+    return of_label, total, best
+
+
+def lstm_gates(terms: tf.Tensor, previous_c: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """terms [..., 4n], with the recurrent ones added -> y and c [..., n]."""
+    y, c, _ = library.ops().lstm_gates(terms, previous_c)
+    return y, c
+
+
+def _or_zeros(gradient: tf.Tensor | None, value: tf.Tensor) -> tf.Tensor:
+    return tf.zeros_like(value) if gradient is None else gradient
+
+
+@tf.RegisterGradient("Activate")
+def _activation_gradient(op: tf.Operation, d_y: tf.Tensor) -> Gradients:
+    return [library.ops().activate_grad(op.outputs[0], d_y, op.inputs[1]), None]
+
+
+@tf.RegisterGradient("ActivateSwish")
+def _swish_gradient(op: tf.Operation, d_y: tf.Tensor) -> Gradients:
+    return [library.ops().activate_grad(op.inputs[0], d_y, ACTIVATIONS.index("silu"))]
+
+
+@tf.RegisterGradient("RowNorm")
+def _layer_norm_gradient(op: tf.Operation, d_y: tf.Tensor) -> Gradients:
+    x, scale, _, epsilon = op.inputs
+    return [*library.ops().row_norm_grad(x, scale, epsilon, d_y), None]
+
+
+@tf.RegisterGradient("MaskedSoftmax")
+def _softmax_gradient(op: tf.Operation, d_y: tf.Tensor) -> Gradients:
+    return [library.ops().masked_softmax_grad(op.outputs[0], d_y), None]
+
+
+@tf.RegisterGradient("LabelScores")
+def _label_scores_gradient(op: tf.Operation, d_of_label: tf.Tensor, d_total: tf.Tensor, *_: object) -> Gradients:
+    of_label, total, _best, normalizer = op.outputs
+    gradients = _or_zeros(d_of_label, of_label), _or_zeros(d_total, total)
+    return [library.ops().label_scores_grad(*op.inputs, normalizer, *gradients), None]
+
+
+@tf.RegisterGradient("LstmGates")
+def _lstm_gates_gradient(op: tf.Operation, d_y: tf.Tensor, d_c: tf.Tensor, _d_gates: tf.Tensor) -> Gradients:
+    y, c, gates = op.outputs
+    return list(library.ops().lstm_gates_grad(op.inputs[1], gates, c, _or_zeros(d_y, y), _or_zeros(d_c, c)))
