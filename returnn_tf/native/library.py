@@ -14,6 +14,8 @@ from returnn_tf.errors import UserError
 from returnn_tf.log import log
 from returnn_tf.native.build import find_library
 
+Gradients = list[tf.Tensor | None]
+
 
 @dataclass(frozen=True)
 class _Library:

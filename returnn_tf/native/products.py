@@ -7,9 +7,7 @@ from collections.abc import Sequence
 import tensorflow as tf
 
 from returnn_tf.native import library
-from returnn_tf.native.library import optional
-
-Gradients = list[tf.Tensor | None]
+from returnn_tf.native.library import Gradients, optional
 
 
 def contract(
@@ -29,11 +27,6 @@ def depthwise_over_time(x: tf.Tensor, w: tf.Tensor) -> tf.Tensor:
     return library.ops().depthwise_over_time(x, w)
 
 
-def transpose_rows(x: tf.Tensor, permutation: Sequence[int]) -> tf.Tensor:
-    """Permutes all axes but the last."""
-    return library.ops().transpose_rows(x, tf.constant(permutation, tf.int32))
-
-
 @tf.RegisterGradient("Contract")
 def _contract_gradient(op: tf.Operation, d_c: tf.Tensor) -> Gradients:
     a, b, of_a, of_b, of_c = op.inputs
@@ -49,8 +42,3 @@ def _additive_energy_gradient(op: tf.Operation, d_energy: tf.Tensor) -> Gradient
 @tf.RegisterGradient("DepthwiseOverTime")
 def _depthwise_gradient(op: tf.Operation, d_y: tf.Tensor) -> Gradients:
     return list(library.ops().depthwise_over_time_grad(*op.inputs, d_y))
-
-
-@tf.RegisterGradient("TransposeRows")
-def _transpose_gradient(op: tf.Operation, d_y: tf.Tensor) -> Gradients:
-    return [library.ops().transpose_rows(d_y, tf.math.invert_permutation(op.inputs[1])), None]

@@ -5,12 +5,10 @@ from __future__ import annotations
 import tensorflow as tf
 
 from returnn_tf.native import library
-from returnn_tf.native.library import optional
+from returnn_tf.native.library import Gradients, optional
 
 # By their names in tf.nn, in the order of the kernel's numbers.
 ACTIVATIONS = ("relu", "sigmoid", "tanh", "silu")
-
-Gradients = list[tf.Tensor | None]
 
 
 def activate(x: tf.Tensor, name: str) -> tf.Tensor:

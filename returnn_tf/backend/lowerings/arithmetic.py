@@ -23,6 +23,7 @@ from returnn_tf.graph.primitives.arithmetic import (
     Standardize,
     TopK,
 )
+from returnn_tf.native.copies import keep_rows
 from returnn_tf.native.linear import masked_linear
 from returnn_tf.native.rows import ACTIVATIONS, activate, masked_softmax
 from returnn_tf.tensor import Dim
@@ -42,15 +43,18 @@ def _elementwise(op: Elementwise, environment: Environment, *operands: Named) ->
 
 
 @lowering(Select)
-def _select(op: Select, _: Environment, condition: Named, a: Named, b: Named) -> Named:
-    return select(condition, a, b)
+def _select(op: Select, environment: Environment, condition: Named, a: Named, b: Named) -> Named:
+    return select(environment, condition, a, b)
 
 
-def select(condition: Named, a: Named, b: Named) -> Named:
+def select(environment: Environment, condition: Named, a: Named, b: Named) -> Named:
     order = joint_order([a, b, condition])
     if 0 < len(condition.dims) < len(order) == len(a.dims) and set(condition.dims) == set(order[: len(condition.dims)]):
         # Choosing whole rows is many times faster than a broadcast condition, but needs operands of one shape.
         rows, rest = order[: len(condition.dims)], order[len(condition.dims) :]
+        if environment.runs_natively("fused", a):
+            other = b.expanded(order, a) if b.dims else b
+            return Named(keep_rows(condition.laid_out(rows), a.laid_out(order), other.tensor), order)
         chosen = tf.compat.v1.where(
             condition.grouped(rows), a.grouped(rows, rest), b.expanded(order, a).grouped(rows, rest)
         )

@@ -10,7 +10,7 @@ from returnn_tf.backend.lowerings.sequences import Rows
 from returnn_tf.backend.tensor import Named, joint_order
 from returnn_tf.backend.walk import Environment, lowering
 from returnn_tf.graph.primitives import fused
-from returnn_tf.native import library, linear, products, rows
+from returnn_tf.native import copies, library, linear, products, rows
 from returnn_tf.tensor import Dim
 
 
@@ -23,7 +23,7 @@ def _transposed(x: Named, order: Sequence[Dim]) -> tf.Tensor:
     """TensorFlow moves elements one by one, even where whole rows stay together."""
     moves = [dim for dim in x.dims if dim.size != 1] != [dim for dim in order if dim.size != 1]
     if moves and order[-1] == x.dims[-1] and order[-1].size != 1:
-        return products.transpose_rows(x.tensor, [x.axis(dim) for dim in order[:-1]])
+        return copies.transpose_rows(x.tensor, [x.axis(dim) for dim in order[:-1]])
     return x.laid_out(order)
 
 

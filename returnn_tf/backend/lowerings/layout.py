@@ -8,6 +8,7 @@ from returnn_tf.backend.lowerings.arithmetic import at_least_one
 from returnn_tf.backend.tensor import Named, joint_order, reshape
 from returnn_tf.backend.walk import Environment, lowering
 from returnn_tf.graph.primitives.layout import Broadcast, Concat, Gather, Merge, Rename, Slice, Split, View
+from returnn_tf.native.copies import reorder_rows
 from returnn_tf.tensor import BATCH, Dim
 
 _PART = Dim.keyed("part of a concatenation", "part")
@@ -67,8 +68,11 @@ def concat(parts: list[Named], dim: Dim) -> Named:
 
 
 @lowering(Gather)
-def _gather(op: Gather, _: Environment, x: Named, index: Named) -> Named:
+def _gather(op: Gather, environment: Environment, x: Named, index: Named) -> Named:
     shared = tuple(dim for dim in x.others(op.dim) if dim in index.dims)
+    is_reordering = op.dim.kind == "beam" and x.dims[:-1] == (*shared, op.dim) and index.dims[:-1] == shared
+    if is_reordering and index.dims and environment.runs_natively("fused", x) and not environment.differentiated:
+        return Named(reorder_rows(x.tensor, tf.cast(index.tensor, tf.int32)), (*index.dims, x.dims[-1]))
     # TensorFlow's gradient cannot work out its own shape if one of the other axes is empty.
     sizes = {dim: x.size(dim) for dim in x.others(op.dim, BATCH, *shared) if dim.dynamic}
     for dim in (op.dim, *sizes):

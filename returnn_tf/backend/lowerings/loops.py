@@ -60,7 +60,7 @@ class _WhileLoop:
         (live,) = walk.compute([operands.live])
         updated = []
         for carry, old, new in zip(self.op.carries, carries, walk.compute(operands.updated), strict=True):
-            kept = new if carry.varying else select(live, new, Named(old, carry.data.dims))
+            kept = new if carry.varying else select(walk.environment, live, new, Named(old, carry.data.dims))
             updated.append(kept.laid_out(carry.data.dims))
             updated[-1].set_shape([dim.size for dim in carry.data.dims])
         stacked = walk.compute(operands.stacked)

@@ -22,6 +22,7 @@ _ALWAYS: tuple[Rule, ...] = (
     products.project_natively,
     products.split_lstm_steps,
     products.add_while_projecting,
+    products.project_parts_apart,
     products.pack_weights_before_loops,
 )
 _BACKWARD: tuple[Rule, ...] = (products.pack_weights_for_gradients,)

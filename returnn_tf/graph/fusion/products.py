@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 from returnn_tf.graph.fusion.rewriting import (
     Rewriting,
     axes,
@@ -14,7 +16,8 @@ from returnn_tf.graph.fusion.rewriting import (
 )
 from returnn_tf.graph.node import Node, Wire, apply
 from returnn_tf.graph.primitives.arithmetic import Elementwise, Linear
-from returnn_tf.graph.primitives.fused import Affine, LstmGates, Pack
+from returnn_tf.graph.primitives.fused import Affine, LstmGates, Pack, Parts
+from returnn_tf.graph.primitives.layout import Concat
 from returnn_tf.graph.primitives.sequences import LstmStep
 from returnn_tf.tensor import Dim
 
@@ -30,20 +33,34 @@ def project_natively(node: Node, graph: Rewriting) -> list[Wire] | None:
     return [_affine(op.dim, op.out, x, weights, **given)]
 
 
+def project_parts_apart(node: Node, graph: Rewriting) -> list[Wire] | None:
+    """In a loop, concat(a, b) @ w becomes a @ w[:n] + b @ w[n:]. That cuts w once, and joins nothing at each step."""
+    if not _has_fixed_weights(node):
+        return None
+    op = node.op
+    assert isinstance(op, Affine)
+    joined, weights = unviewed(node.inputs[0]), node.inputs[1]
+    if not isinstance(concat := joined.node.op, Concat) or concat.out != op.dim or op.out in concat.dims:
+        return None
+    parts = list(zip(joined.node.inputs, concat.dims, strict=True))
+    if any(axes(part) - {dim} != axes(joined) - {op.dim} or not dim.size for part, dim in parts):
+        return None
+    given = {name: graph[wire] for name, wire in _given(node).items()}
+    for (part, dim), rows in zip(parts, Node(Parts(op.dim, concat.dims), [graph[weights]]).outputs, strict=True):
+        given = {**_mask_among(given), "addend": _affine(dim, op.out, graph[part], rows, **given)}
+    return [given["addend"]]
+
+
 def split_lstm_steps(node: Node, graph: Rewriting) -> tuple[Wire, ...] | None:
     """The recurrent product becomes a projection as any other, which skips the rows that have finished."""
     op = node.op
     if not isinstance(op, LstmStep) or not is_float32(node):
         return None
     terms, weights, h, c = (graph[wire] for wire in node.inputs)
-    if not axes(terms) - {op.gates} == axes(h) - {op.hidden} == axes(c) - {op.hidden} or op.hidden not in axes(
-        h
-    ) & axes(c):
+    if not axes(terms) - {op.gates} | {op.hidden} == axes(h) == axes(c):
         return None
-    masks = {name: wire for name, wire in _given(unviewed(terms).node).items() if name == "valid"}
-    return Node(
-        LstmGates(op.gates, op.hidden), (_affine(op.hidden, op.gates, h, weights, addend=terms, **masks), c)
-    ).outputs
+    total = _affine(op.hidden, op.gates, h, weights, addend=terms, **_mask_among(_given(unviewed(terms).node)))
+    return Node(LstmGates(op.gates, op.hidden), (total, c)).outputs
 
 
 def add_while_projecting(node: Node, graph: Rewriting) -> list[Wire] | None:
@@ -51,12 +68,10 @@ def add_while_projecting(node: Node, graph: Rewriting) -> list[Wire] | None:
     if node.op != Elementwise("add"):
         return None
     for addend, projected in both_orders(node):
-        if axes(addend) == axes(projected) and (found := private_origin(projected, graph)):
-            origin, names = found
-            if isinstance(origin.node.op, Affine) and origin.node.loops == node.loops:
-                if "addend" not in origin.node.op.given:
-                    total = _extended(origin.node, graph, addend=renamed(graph[addend], names))
-                    return [renamed(total, inverse(names))]
+        origin, names = private_origin(projected, graph) or (node.outputs[0], {})
+        has_room = isinstance(origin.node.op, Affine) and "addend" not in origin.node.op.given
+        if has_room and origin.node.loops == node.loops and axes(addend) == axes(projected):
+            return [renamed(_extended(origin.node, graph, addend=renamed(graph[addend], names)), inverse(names))]
     return None
 
 
@@ -69,10 +84,20 @@ def pack_weights_for_gradients(node: Node, graph: Rewriting) -> list[Wire] | Non
 
 
 def _with_packed(node: Node, graph: Rewriting, name: str, *, transposed: bool) -> list[Wire] | None:
-    op = node.op
-    if not isinstance(op, Affine) or node.inputs[1].node.loops == node.loops:
+    if not _has_fixed_weights(node):
         return None
+    op = node.op
+    assert isinstance(op, Affine)
     return [_extended(node, graph, **{name: apply(Pack(op.dim, op.out, transposed), graph[node.inputs[1]])})]
+
+
+def _has_fixed_weights(node: Node) -> bool:
+    """Whether it is a projection in a loop, with the same weights at every step."""
+    return isinstance(node.op, Affine) and node.inputs[1].node.loops != node.loops
+
+
+def _mask_among(given: Mapping[str, Wire]) -> dict[str, Wire]:
+    return {name: wire for name, wire in given.items() if name == "valid"}
 
 
 def _affine(dim: Dim, out: Dim, x: Wire, weights: Wire, /, **given: Wire) -> Wire:

@@ -1,0 +1,80 @@
+// Copies that TensorFlow makes element by element, or on a pool of threads that it has to wake first.
+#include <numeric>
+#include <stdexcept>
+
+#include "kernels/copies.h"
+#include "ops/axes.h"
+#include "ops/op.h"
+
+namespace returnn_tf {
+namespace {
+
+// Fills y with the rows of x that `sources` names.
+void take_rows(Call& call, const Shape& shape, const std::vector<Index>& sources, Index width) {
+  call.allocate("y", shape);
+  const float* x = call.input("x");
+  float* y = call.output("y");
+  copy_rows(
+      sources.size(), width, [&](Index row) { return x + sources[row] * width; },
+      [&](Index row) { return y + row * width; });
+}
+
+const Op transpose = {
+    "TransposeRows",
+    {{"x", TF_FLOAT, "*F"}, {"permutation", TF_INT32, "P"}},
+    {{"y", TF_FLOAT, "..."}},
+    [](Call& call) {
+      const Shape old_shape(call.shape("x").begin(), call.shape("x").end() - 1), old_strides = strides_of(old_shape);
+      const Shape order(call.input<int32_t>("permutation"), call.input<int32_t>("permutation") + call.size('P'));
+      Shape axes(old_shape.size()), shape, strides;
+      std::iota(axes.begin(), axes.end(), 0);
+      if (!std::is_permutation(order.begin(), order.end(), axes.begin(), axes.end())) {
+        throw std::invalid_argument("the permutation must name each axis but the last once.");
+      }
+      for (const Index axis : order) shape.push_back(old_shape[axis]), strides.push_back(old_strides[axis]);
+      const std::vector<Index> sources = call.size('F') ? offsets_of(shape, strides) : std::vector<Index>();
+      shape.push_back(call.size('F'));
+      take_rows(call, shape, sources, call.size('F'));
+    },
+};
+
+const Op reorder = {
+    "ReorderRows",
+    {{"x", TF_FLOAT, "*KF"}, {"places", TF_INT32, "*N"}},
+    {{"y", TF_FLOAT, "..."}},
+    [](Call& call) {
+      const int32_t* places = call.input<int32_t>("places");
+      const Index old_size = call.size('K'), new_size = call.size('N');
+      std::vector<Index> sources(call.size('*') * new_size);
+      for (size_t row = 0; row < sources.size(); ++row) {
+        if (places[row] < 0 || places[row] >= old_size) throw std::invalid_argument("a place lies outside of x.");
+        sources[row] = row / new_size * old_size + places[row];
+      }
+      Shape shape = call.shape("places");
+      shape.push_back(call.size('F'));
+      take_rows(call, shape, sources, call.size('F'));
+    },
+};
+
+// Where `keep` is false, y is `other` instead of x. The axes of `keep` are the first of x.
+const Op select = {
+    "KeepRows",
+    {{"keep", TF_BOOL, "..."}, {"x", TF_FLOAT, "*"}, {"other", TF_FLOAT, "..."}},
+    {{"y", TF_FLOAT, "*", "x"}},
+    [](Call& call) {
+      const Shape &rows = call.shape("keep"), &shape = call.shape("x");
+      const bool fills = call.shape("other").empty();
+      if (rows.size() > shape.size() || !std::equal(rows.begin(), rows.end(), shape.begin()) ||
+          !(fills || call.shape("other") == shape)) {
+        throw std::invalid_argument("keep must have the first axes of x, and other all of them or none.");
+      }
+      if (call.size('*') == 0) return;
+      keep_rows(element_count(rows), call.size('*') / element_count(rows), call.input<bool>("keep"), call.input("x"),
+                call.input("other"), fills, call.output("y"));
+    },
+};
+
+const bool registered = register_op<transpose>() && register_op<reorder>() && register_op<select>();
+
+}  // namespace
+}  // namespace returnn_tf

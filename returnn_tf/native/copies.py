@@ -1,0 +1,37 @@
+"""Native ops that move whole rows."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import tensorflow as tf
+
+from returnn_tf.native import library
+from returnn_tf.native.library import Gradients
+
+
+def transpose_rows(x: tf.Tensor, permutation: Sequence[int]) -> tf.Tensor:
+    """Permutes all axes but the last."""
+    return library.ops().transpose_rows(x, tf.constant(permutation, tf.int32))
+
+
+def reorder_rows(x: tf.Tensor, places: tf.Tensor) -> tf.Tensor:
+    """x [..., K, F], places [..., N] -> [..., N, F]. It has no gradient."""
+    return library.ops().reorder_rows(x, places)
+
+
+def keep_rows(keep: tf.Tensor, x: tf.Tensor, other: tf.Tensor) -> tf.Tensor:
+    """x where `keep`, which has its first axes, holds. Elsewhere `other`: a scalar, or of the shape of x."""
+    return library.ops().keep_rows(keep, x, other)
+
+
+@tf.RegisterGradient("TransposeRows")
+def _transpose_gradient(op: tf.Operation, d_y: tf.Tensor) -> Gradients:
+    return [library.ops().transpose_rows(d_y, tf.math.invert_permutation(op.inputs[1])), None]
+
+
+@tf.RegisterGradient("KeepRows")
+def _keep_gradient(op: tf.Operation, d_y: tf.Tensor) -> Gradients:
+    keep, _, other = op.inputs
+    d_other = keep_rows(~keep, d_y, 0.0)
+    return [None, keep_rows(keep, d_y, 0.0), tf.reduce_sum(d_other) if other.shape.rank == 0 else d_other]
