@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from returnn_tf import compat
+from returnn_tf.allocator import keep_freed_memory
 from returnn_tf.config import Config, load_config
 from returnn_tf.config.locate import format_error
 from returnn_tf.errors import UserError, closest, suggest
@@ -69,6 +70,7 @@ def main() -> int:
 def guarded(action: Callable[[], None]) -> int:
     """Runs a command, and returns its exit status. A user's mistake ends as one message."""
     hurry_tensorflow()
+    keep_freed_memory()
     try:
         action()
     except UserError as error:

@@ -126,7 +126,9 @@ class Net:
         if self.eager:
             return self._run_eagerly(self._programs[purpose], data, lengths, finish, seed)
         if purpose not in self._runners:
-            self._runners[purpose] = Runner(self._programs[purpose], self._model, self._native_ops, finish)
+            self._runners[purpose] = Runner(
+                self._programs[purpose], self._model, self._native_ops, finish, differentiated=finish is not None
+            )
         return self._runners[purpose](data, lengths, [f"seq-{i}" for i in range(len(sequences))], seed)
 
     def _run_eagerly(self, program, data, lengths, finish, seed):
@@ -138,7 +140,7 @@ class Net:
         read = {name: self._model.variables[name].read_value() for name in program.parameters}
         with tf.GradientTape() as tape:
             tape.watch([tensor for tensor in read.values() if finish and tensor.dtype.is_floating])
-            results = lower(program.wires, Environment(feed, self._native_ops))
+            results = lower(program.wires, Environment(feed, self._native_ops, differentiated=finish is not None))
         results = finish(results, read, tape.gradient) if finish else results
         return {key: np.asarray(tensor) for key, tensor in results.items()}
 

@@ -38,8 +38,9 @@ class Replica:
             from returnn_tf.backend.runner import Runner
             from returnn_tf.backend.updates import assigning
 
+            options = {"bfloat16": self._bfloat16, "differentiated": finish is not None}
             finish = finish or assigning(self.model)
-            self._runners[program] = Runner(program, self.model, self._native_ops, finish, bfloat16=self._bfloat16)
+            self._runners[program] = Runner(program, self.model, self._native_ops, finish, **options)
         return self._runners[program]
 
 
