@@ -32,6 +32,7 @@ def ours(case: Case) -> Trial:
     sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
     import tensorflow as tf
 
+    from returnn_tf.allocator import keep_freed_memory
     from returnn_tf.backend import Environment, lower
     from returnn_tf.config import Config
     from returnn_tf.graph.program import Program
@@ -39,6 +40,7 @@ def ours(case: Case) -> Trial:
     from returnn_tf.startup import start_tensorflow
 
     config, arrays = Config({**_settings(case), "device": "cpu"}), case.arrays()
+    keep_freed_memory()
     native_ops = start_tensorflow(config)
     program = Program({"y": compile_network(config, Mode(train=case.training)).layers["output"].value})
     variables = {f"output/rec/{name}": tf.Variable(getattr(arrays, name.lower())) for name in ("W", "W_re", "b")}
@@ -49,7 +51,7 @@ def ours(case: Case) -> Trial:
         def feed(source: Any) -> tf.Tensor:
             return read[source.name] if hasattr(source, "name") else x if source.axis is None else lengths
 
-        y = lower(program.wires, Environment(feed, native_ops))["y"]
+        y = lower(program.wires, Environment(feed, native_ops, differentiated=case.training))["y"]
         return tf.gradients(y, [x, *read.values()], d_y) if case.training else [y]
 
     # Traced for any number of frames and sequences, as the engine does it.

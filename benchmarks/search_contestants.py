@@ -29,6 +29,7 @@ def ours(batches: int) -> Trial:
     sys.path.insert(0, str(ROOT))
     import tensorflow as tf
 
+    from returnn_tf.allocator import keep_freed_memory
     from returnn_tf.config import load_config
     from returnn_tf.engine.machine import Machine
     from returnn_tf.engine.outputs import Output
@@ -36,6 +37,7 @@ def ours(batches: int) -> Trial:
     from returnn_tf.graph.program import Program
     from returnn_tf.network import Mode, compile_network
 
+    keep_freed_memory()
     Path("search.config").write_text(Workload("transformer", "search", 1).config(Path()))
     config = load_config(["search.config"])
     network = compile_network(config, Mode(search=True), outputs=["decision"])

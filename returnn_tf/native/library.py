@@ -46,8 +46,8 @@ def optional(x: tf.Tensor | None, dtype: tf.DType = tf.float32) -> tf.Tensor:
     return tf.constant([], dtype) if x is None else x
 
 
-def is_absent(x: tf.Tensor) -> bool:
-    return x.shape.rank == 1 and x.shape[0] == 0
+def unless_absent(x: tf.Tensor, gradient: tf.Tensor) -> tf.Tensor | None:
+    return gradient if x.shape.is_compatible_with(gradient.shape) else None
 
 
 @functools.cache

@@ -5,7 +5,7 @@ from __future__ import annotations
 import tensorflow as tf
 
 from returnn_tf.native import library
-from returnn_tf.native.library import is_absent, optional
+from returnn_tf.native.library import Gradients, optional, unless_absent
 
 
 def masked_linear(
@@ -50,11 +50,11 @@ def weight_gradients(d_y: tf.Tensor, x: tf.Tensor, mask: tf.Tensor | None) -> tu
 
 
 @tf.RegisterGradient("MaskedLinear")
-def _masked_linear_gradient(op: tf.Operation, d_y: tf.Tensor) -> list[tf.Tensor | None]:
+def _masked_linear_gradient(op: tf.Operation, d_y: tf.Tensor) -> Gradients:
     x, w, b, addend, mask, _, packed = op.inputs
     d_x = library.ops().masked_linear_input_grad(d_y, w, mask, packed)
     d_w, d_b = weight_gradients(d_y, x, mask)
-    return [d_x, d_w, None if is_absent(b) else d_b, None if is_absent(addend) else d_y, None, None, None]
+    return [d_x, d_w, unless_absent(b, d_b), unless_absent(addend, d_y), None, None, None]
 
 
 tf.no_gradient("PackWeights")

@@ -55,7 +55,7 @@ def test_static_shape(native):
         ((), (3, 5), (5,), (), "x has the shape"),
         ((2, 4), (3, 5), (5,), (2,), r"w has the shape \[3, 5\], but needs \[4, \?\]"),
         ((2, 3), (3, 5), (4,), (2,), "b has the shape"),
-        ((2, 4, 3), (3, 5), (5,), (8,), r"mask has the shape \[8\], but needs \[2, 4\]"),
+        ((2, 4, 3), (3, 5), (5,), (4, 2), r"mask has the shape \[4, 2\], but needs \[2, 4\]"),
     ],
 )
 def test_wrong_shapes(x, w, b, mask, message):

@@ -1,0 +1,125 @@
+"""Each fusion takes place where it should, and gives the results of the stock ops."""
+
+from collections import Counter
+
+import numpy as np
+import pytest
+from harness import Net, assert_close, linear
+
+from returnn_tf.engine.scores import score_results
+from returnn_tf.graph.fusion import fuse
+from returnn_tf.graph.node import ancestors
+from returnn_tf.graph.program import Program
+from returnn_tf.network import Mode
+
+
+def self_attention(source, **options):
+    return {"class": "self_attention", "from": source, "num_heads": 2, "total_key_dim": 6, "n_out": 8, **options}
+
+
+def decoder(unit, beam_size=3, **encoder):
+    unit = {
+        "embed": linear("output", 8, initial_output=0),
+        "prob": {"class": "softmax", "from": "readout", "target": "classes", "loss": "ce"},
+        "output": {"class": "choice", "from": "prob", "target": "classes", "beam_size": beam_size},
+        "end": {"class": "compare", "from": "output", "value": 0},
+        **unit,
+    }
+    return {**encoder, "output": {"class": "rec", "from": [], "target": "classes", "max_seq_len": 19, "unit": unit}}
+
+
+ENCODER = {
+    "lstm": {"class": "rec", "unit": "nativelstm2", "from": "data", "n_out": 8},
+    "norm": {"class": "layer_norm", "from": "lstm"},
+    "attention": self_attention("norm", attention_left_only=True),
+    "mixed": linear("attention", 8),
+    "sum": {"class": "combine", "kind": "add", "from": ["lstm", "mixed"]},
+    "conv": {"class": "conv", "from": "sum", "filter_size": (3,), "groups": 8, "padding": "same", "n_out": 8},
+    "gated": {"class": "gating", "from": "conv", "activation": "swish"},
+    "output": {"class": "softmax", "from": "gated", "loss": "ce", "loss_opts": {"label_smoothing": 0.1}},
+}
+ATTENTION = decoder(
+    {
+        "state": {"class": "rec", "unit": "nativelstm2", "from": ["prev:embed", "prev:context"], "n_out": 5},
+        "query": linear("state", 7),
+        "sum": {"class": "combine", "kind": "add", "from": ["base:keys", "query"]},
+        "tanh": {"class": "activation", "activation": "tanh", "from": "sum"},
+        "energy": linear("tanh", 1, with_bias=False),
+        "weights": {"class": "softmax_over_spatial", "from": "energy"},
+        "context": {"class": "generic_attention", "weights": "weights", "base": "base:values"},
+        "readout": linear(["state", "context"], 9, "tanh"),
+    },
+    keys=linear("data", 7),
+    values=linear("data", 6),
+)
+TRANSFORMER = decoder(
+    {
+        "first": self_attention("prev:embed", attention_left_only=True),
+        "readout": self_attention("first", attention_left_only=True),
+        "end": {"class": "compare", "from": "output", "value": -1},  # never, so that the store has to grow
+    }
+)
+SHIFTED = decoder(
+    {
+        "shift": {"class": "relative_positional_encoding", "from": "prev:embed", "n_out": 3},
+        "readout": self_attention("prev:embed", attention_left_only=True, key_shift="shift"),
+    }
+)
+
+
+def primitives(results, *, differentiated):
+    wires = fuse(list(Program(results).wires.values()), differentiated=differentiated)
+    return Counter(type(node.op).__name__ for node in ancestors(wires))
+
+
+@pytest.mark.parametrize(
+    ("network", "made", "gone"),
+    [
+        (ENCODER, "LayerNorm MaskedSoftmax Contract Parts Outermost LabelScores", "Standardize Softmax Dot Linear"),
+        (ATTENTION, "AdditiveEnergy LstmGates Pack MaskedSoftmax LabelScores", "LstmStep Softmax Linear"),
+    ],
+    ids=["encoder", "attention"],
+)
+def test_training(network, made, gone):
+    fused, stock = (Net(network, mode=Mode(score=True), native=native) for native in (True, False))
+    found = primitives(score_results(fused.network.scores), differentiated=True)
+    assert set(made.split()) <= found.keys() and not set(gone.split()) & found.keys()
+    sequences = fused.sequences([5, 1, 0, 7])
+    assert_close(fused.gradients(sequences), stock.gradients(sequences), 1e-4)
+    fused.eager = stock.eager = True
+    assert_close(fused.scores(sequences), stock.scores(sequences))
+
+
+@pytest.mark.parametrize(
+    ("network", "counts"),
+    [
+        (ATTENTION, {"BestPairs": 1, "TopK": 0, "Softmax": 0, "AdditiveEnergy": 1, "Concat": 0}),
+        (TRANSFORMER, {"BestPairs": 1, "Record": 4, "RecordedDot": 4, "Append": 1}),
+        (SHIFTED, {"Record": 2}),
+    ],
+    ids=["attention", "transformer", "relative positions"],
+)
+def test_search(network, counts):
+    fused, stock = (Net(network, mode=Mode(search=True), native=native, eager=not native) for native in (True, False))
+    found = primitives(fused.output.results, differentiated=False)
+    assert {name: found[name] for name in counts} == counts
+    sequences = fused.sequences([5, 1, 7])
+    assert_close(fused.forward(sequences), stock.forward(sequences))
+
+
+def test_a_search_that_is_differentiated_keeps_the_ops_that_have_gradients():
+    found = primitives(Net(TRANSFORMER, mode=Mode(search=True)).output.results, differentiated=True)
+    assert not {"BestPairs", "Record"} & found.keys()
+
+
+def test_an_addend_that_is_read_elsewhere_is_not_overwritten():
+    network = {
+        "a": linear("data", 6),
+        "b": linear("a", 6),
+        "sum": {"class": "combine", "kind": "add", "from": ["a", "b"]},
+        "output": {"class": "copy", "from": ["sum", "a"]},
+    }
+    net = Net(network)
+    (sequence,) = net.sequences([4])
+    a = sequence["data"] @ net.values["a/W"] + net.values["a/b"]
+    assert_close(net.forward([sequence]), [np.hstack([a + a @ net.values["b/W"] + net.values["b/b"], a])])
