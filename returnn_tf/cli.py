@@ -29,6 +29,12 @@ COMMANDS = {
     "draw": Command("returnn_tf.cli:_draw", "CONFIG... [PICTURE.svg]", "Writes a picture of the network"),
     "profile": Command("returnn_tf.cli:_profile", "CONFIG... [--batches N]", "Shows where the time of the task goes"),
     "launch": Command("returnn_tf.cluster.launch:launch", "-n N CONFIG...", "Runs the task on N local workers"),
+    "export": Command(
+        "returnn_tf.export.portable.command:export",
+        "CONFIG... --format savedmodel|onnx [--output PATH] [--layer NAME,...]\n"
+        "           [--search | --streaming | --steps] [--verify_on DATASET]",
+        "Writes the model with its weights, for other programs to run",
+    ),
 }
 
 USAGE = "\n".join(

@@ -1,0 +1,1 @@
+"""The format ONNX. Each primitive is lowered directly, and only code from a config goes through tf2onnx."""
