@@ -77,6 +77,7 @@ def _planned(arguments: Sequence[str], flags: Mapping[str, Any]) -> tuple[Config
 
     def plan_for(task: str) -> tuple[Config, TrainedModel, Plan]:
         config = cli.open_config([*arguments, "++task", task])
+        config.set("mixed_precision", False)  # which is for training, and an export is in float32
         trained, search = TrainedModel(config), task == "search"
         default = ["output"] if flags["--steps"] else config.list(f"{task}_output_layer", ["output"])
         layers = list(dict.fromkeys(flags["--layer"].split(","))) if flags["--layer"] else default

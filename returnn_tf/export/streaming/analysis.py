@@ -24,6 +24,7 @@ from returnn_tf.graph.primitives.arithmetic import (
     Select,
     Softmax,
 )
+from returnn_tf.graph.primitives.backward import Backward
 from returnn_tf.graph.primitives.closures import Closure
 from returnn_tf.graph.primitives.layout import Broadcast, Concat, Gather, Merge, Rename, Slice, Split, View
 from returnn_tf.graph.primitives.loops import Frame, Loop, StepIndex
@@ -227,6 +228,10 @@ class Analysis:
         growing = {dim: size for dim, size in zip(op.dims, sizes, strict=True) if self.grows(size)}
         new = {dim: self._progress(node, self._size(node, size), []) for dim, size in growing.items()}
         return new | self._joint(node, [x])
+
+    @_flow.register
+    def _backward(self, op: Backward, node: Node) -> Flow:
+        return self._joint(node, node.inputs)
 
     @_flow.register
     def _rename(self, op: Rename, node: Node) -> Flow:
