@@ -21,6 +21,7 @@ from returnn_tf.export.rasr_results import (
     with_batch_of,
 )
 from returnn_tf.files import write_text
+from returnn_tf.graph.neighbours import SEGMENT_COUNT
 from returnn_tf.log import log
 from returnn_tf.network import Mode, Network, compile_network
 from returnn_tf.network.decoder import compile_decoder
@@ -118,7 +119,7 @@ def _step_graph(config: Config, layer: str, options: GraphOptions) -> RasrGraph:
     results = optimized(with_batch_of(needed, layer_results(network, encoder_layers), network))
     graph = _empty_graph(config, network, options)
     from returnn_tf.export.rasr_sequences import add_results
-    from returnn_tf.export.rasr_steps import SEGMENT_COUNT, StepGraph
+    from returnn_tf.export.rasr_steps import StepGraph
 
     encoder = with_batch_of(needed, decoder.encoder | {SEGMENT_COUNT: network.extern_data.batch.size.wire}, network)
     add_results(graph, results)

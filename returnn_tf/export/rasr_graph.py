@@ -100,7 +100,7 @@ class RasrGraph:
             scratch.write_bytes(str(message).encode() if file.suffix.endswith("txt") else message.SerializeToString())
 
 
-def _write_events(folder: Path, graph_def: v1.GraphDef) -> None:
+def _write_events(folder: Path, graph_def: tf.compat.v1.GraphDef) -> None:
     """For TensorBoard."""
     events = [{"file_version": "brain.Event:2"}, {"graph_def": graph_def.SerializeToString()}]
     with atomic_path(folder / "events.out.tfevents.graph") as scratch:

@@ -10,6 +10,7 @@ import tensorflow as tf
 from returnn_tf.backend import Environment, lower
 from returnn_tf.export.rasr_graph import STATE_VARS, RasrGraph, exactly, name_of, writable
 from returnn_tf.export.rasr_results import optimized
+from returnn_tf.graph.neighbours import ROWS_PER_SEGMENT, SEGMENT_COUNT, sharing_the_encoder
 from returnn_tf.graph.primitives.outside import Given
 from returnn_tf.graph.primitives.sources import Source
 from returnn_tf.graph.stepwise import END_FLAG, POSITION, SEGMENTS, Decoder, Function
@@ -17,7 +18,6 @@ from returnn_tf.tensor import BATCH, Data
 
 Tensors = dict[str, tf.Tensor]
 
-SEGMENT_COUNT = "base_size_batch"
 # Each hypothesis counts its own steps. The variable starts at -1, which shows that RASR has given no state.
 _STEPS_DONE = "state/steps_done"
 _CONDITION = "cond"
@@ -89,7 +89,7 @@ class StepGraph:
         """Applies the labels of the step before, if there was one."""
         read = self._read()
         rows = tf.size(read[self._decoder.choices[0]])
-        known = read | {SEGMENTS: _segments(read, rows)}
+        known = read | _segments(read, rows)
         state = tf.cond(
             tf.reduce_any(read[_STEPS_DONE] < 0),
             lambda: self._run(self._decoder.start, known) | {_STEPS_DONE: tf.fill([rows], read[POSITION])},
@@ -109,8 +109,8 @@ class StepGraph:
         """An op for each choice's scores. The last also moves the state on."""
         decoder, read = self._decoder, self._read()
         position = self._position(read)
-        known = read | {POSITION: position, SEGMENTS: _segments(read, tf.size(read[_STEPS_DONE]))}
-        results = self._run(decoder.scores | decoder.after_scores, known)
+        known = read | {POSITION: position} | _segments(read, tf.size(read[_STEPS_DONE]))
+        results = self._run(sharing_the_encoder(decoder.scores | decoder.after_scores, decoder.encoder), known)
         changes = {choice: {_scores_key(choice): results.pop(choice)} for choice in decoder.scores}
         results |= {_STEPS_DONE: read[_STEPS_DONE] + 1} | ({POSITION: position + 1} if self._counts_steps else {})
         changes[list(changes)[-1]] |= results
@@ -143,6 +143,7 @@ class StepGraph:
         return lower(optimized(function), Environment(feed, self._graph.native_ops))
 
 
-def _segments(known: Tensors, rows: tf.Tensor) -> tf.Tensor:
+def _segments(known: Tensors, rows: tf.Tensor) -> Tensors:
     """Each segment has equally many hypotheses, in neighbouring rows."""
-    return tf.range(rows) * known[SEGMENT_COUNT] // tf.maximum(rows, 1)
+    each = rows // known[SEGMENT_COUNT]
+    return {ROWS_PER_SEGMENT: each, SEGMENTS: tf.range(rows) // each}

@@ -29,7 +29,7 @@ from returnn_tf.tensor import BATCH, Data, Dim
 POSITION = "i"  # a scalar: the number of the step
 SEGMENTS = "segments"  # for each hypothesis, the row of the encoder's batch that it belongs to
 END_FLAG = "end_flag"
-_SEGMENT = Dim.keyed("the encoder's batch", "segment")
+SEGMENT = Dim.keyed("the encoder's batch", "segment")
 
 Function = dict[str, Wire]
 
@@ -206,7 +206,7 @@ class _Split:
 
     def _per_hypothesis(self, x: Wire, like: Data) -> Wire:
         if BATCH in x.data.dims:
-            x = apply(Gather(_SEGMENT), apply(Rename(((BATCH, _SEGMENT),)), x), self.segments)
+            x = apply(Gather(SEGMENT), apply(Rename(((BATCH, SEGMENT),)), x), self.segments)
         return apply(View(like), x)
 
 
