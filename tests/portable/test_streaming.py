@@ -94,7 +94,7 @@ CAUSAL = {name: chain(*layers) for name, layers in BLOCKS.items()} | {
         lstm(initial_state="keep_over_epoch"),
         {"class": "reduce", "mode": "argmax", "axis": "F"},
     ),
-    "two streams": chain(linear("data:classes", 3), lstm(**{"from": ["l0", "data"]})),
+    "two streams": chain(linear("data:classes", 3), {"class": "reinterpret_data", "size_base": "data"}, lstm(**{"from": ["l1", "data"]})),
     "code": chain(code("tf.nn.l2_normalize(tf.clip_by_value(source(0), -1, 1), -1)"), lstm()),
     "over features too": chain(pad(1), {**conv(2), "filter_size": (2, 3), "input_add_feature_dim": True}),
 }
@@ -147,7 +147,8 @@ class Stream:
 
 
 def assert_streams(network, seed=0):
-    net = Net(network, eager=True)
+    net = Net(network)
+    net.eager = not net.network.kept
     sequences = net.sequences([23, 1, 12])
     assert_close(Stream(net, 3).run(sequences, seed), net.forward(sequences), 1e-4)
 
