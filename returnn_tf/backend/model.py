@@ -5,6 +5,9 @@ from __future__ import annotations
 import contextlib
 import glob
 import os
+import shutil
+import tempfile
+import weakref
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
@@ -39,7 +42,7 @@ class CheckpointFile(Mapping[str, np.ndarray]):
     def __init__(self, prefix: Path) -> None:
         self.prefix = prefix
         try:
-            self._reader = tf.compat.v1.train.NewCheckpointReader(str(prefix))
+            self._reader = tf.compat.v1.train.NewCheckpointReader(self._plain_name())
             self.shapes = {name: tuple(x) for name, x in sorted(self._reader.get_variable_to_shape_map().items())}
         except _READ_ERRORS as error:
             raise self._damaged(error) from None
@@ -62,6 +65,16 @@ class CheckpointFile(Mapping[str, np.ndarray]):
 
     def __len__(self) -> int:
         return len(self.shapes)
+
+    def _plain_name(self) -> str:
+        """TensorFlow takes the prefix both as a pattern and as a name. One with brackets is read through links."""
+        if not {"[", "\\"} & set(str(self.prefix)):
+            return str(self.prefix)
+        folder = tempfile.mkdtemp()
+        weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+        for file in glob.glob(f"{glob.escape(str(self.prefix))}.*"):
+            os.symlink(os.path.abspath(file), f"{folder}/model{file.removeprefix(str(self.prefix))}")
+        return f"{folder}/model"
 
     def _damaged(self, error: Exception) -> DamagedFile:
         cause = str(getattr(error, "message", error)).strip().partition("\n")[0].rstrip(".")

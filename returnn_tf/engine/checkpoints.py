@@ -70,7 +70,8 @@ def for_inference(config: Config) -> Checkpoint | None:
 
 def find(name: str | Path) -> Checkpoint:
     """By its prefix, or by one of its files."""
-    prefix = re.sub(r"\.(index|meta|data-\d+-of-\d+)$", "", str(name))
+    is_prefix = Path(f"{name}.index").exists()
+    prefix = str(name) if is_prefix else re.sub(r"\.(index|meta|data-\d+-of-\d+)$", "", str(name))
     index = Path(f"{prefix}.index")
     if not index.exists():
         raise UserError(f"There is no checkpoint {prefix}: the file {index} is missing.")
