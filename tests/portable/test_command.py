@@ -69,15 +69,13 @@ def test_without_the_extra_the_install_command_is_given(capsys, monkeypatch):
 
 def test_a_model_that_cannot_take_random_inputs_is_checked_on_its_data(capsys):
     network = {
-        "half": {"class": "slice", "from": "data", "axis": "T", "slice_step": 2},
-        "label": linear("data:classes", 6),
-        "a/b": {"class": "reinterpret_data", "from": "label", "size_base": "half"},
-        "output": {"class": "combine", "kind": "add", "from": ["half", "a/b"]},
+        "a-b": {"class": "slice", "from": "data", "axis": "T", "slice_step": 2},
+        "output": {"class": "copy", "from": "a-b", "size_target": "classes"},
     }
     assert "--verify_on dev" in refusal(capsys, network, "--format", "onnx")
     dev = {"class": "StaticDataset", "data": [{"data": [[0.5] * 6] * 2 * n, "classes": [1] * n} for n in (2, 3)]}
     config = save(network, Net(network).values, dev=dev)
-    assert command("export", config, "--format=onnx", "--verify_on", "dev", "--layer", "output,a/b") == 0
+    assert command("export", config, "--format=onnx", "--verify_on", "dev", "--layer", "output,a-b") == 0
     session = onnxruntime.InferenceSession("model.onnx")
     assert [x.name for x in session.get_outputs()] == ["output", "output_lengths", "a_b", "a_b_lengths"]
 
