@@ -12,7 +12,7 @@ import os
 import sys
 import tempfile
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
 
@@ -32,11 +32,12 @@ class Survey:
     """The outcomes so far. They are kept in a folder, beside the log of each trial that failed."""
 
     def __init__(self, clone: Path, folder: Path) -> None:
-        self.clone, self.folder, self._file = clone, folder, folder / "outcomes.json"
-        stored = json.loads(self._file.read_text()) if self._file.exists() else {}
-        self.outcomes = {task: {name: Outcome(**x) for name, x in stored.get(task, {}).items()} for task in TASKS}
+        self.clone, self.folder, self._file = clone, folder, folder / "outcomes.jsonl"
+        self.outcomes: dict[str, dict[str, Outcome]] = {task: {} for task in TASKS}
+        for task, name, outcome in map(json.loads, self._file.read_text().splitlines() if self._file.exists() else []):
+            self.outcomes[task][name] = Outcome(**outcome)
 
-    def due(self, task: str, names: list[str], *, lowers: bool) -> Iterator[str]:
+    def due(self, task: str, names: list[str], lower: str) -> Iterator[str]:
         """The configs that have not passed yet. For a step, it takes one from each paper."""
         done, training = self.outcomes[task], self.outcomes["train"]
         if task != "train":
@@ -46,15 +47,14 @@ class Survey:
                 papers = {catalogue.paper_of(other) for other, outcome in done.items() if not outcome.error}
                 if catalogue.paper_of(name) not in papers and not training[name].error:
                     yield name
-            elif task == "train" or training[name].has_search:
-                if name not in done or done[name].error or (lowers and done[name].stage != "lower"):
-                    yield name
+            elif (task == "train" or training[name].has_search) and not _suffices(done.get(name), lower):
+                yield name
 
     def lowered(self, task: str) -> set[str]:
         outcomes = self.outcomes[task].values()
-        return {x.digest for x in outcomes if x.digest and x.stage == "lower" and not x.error}
+        return {pattern for x in outcomes if _suffices(x, "all") for pattern in x.patterns}
 
-    def attempt(self, task: str, name: str, lowered: Collection[str] | None) -> None:
+    def attempt(self, task: str, name: str, lowered: set[str] | None) -> None:
         """In a fork, which has TensorFlow imported already."""
         log = self.folder / f"{task}-{name.replace('/', '-')[-200:]}.log"
         with tempfile.TemporaryDirectory() as scratch:
@@ -69,9 +69,14 @@ class Survey:
             log.unlink()
         print(f"{'FAIL' if outcome.error else 'ok  '} {task} {outcome.stage} {outcome.seconds} s {name}", flush=True)
         self.outcomes[task][name] = outcome
-        scratch_file = self._file.with_suffix(".new")
-        scratch_file.write_text(json.dumps(self.outcomes, default=vars))
-        scratch_file.replace(self._file)
+        with self._file.open("a") as file:
+            print(json.dumps([task, name, asdict(outcome)]), file=file)
+
+
+def _suffices(outcome: Outcome | None, lower: str) -> bool:
+    if outcome is None or outcome.error:
+        return False
+    return lower == "none" or (outcome.stage == "lower" and (lower == "new" or not outcome.is_covered))
 
 
 def _run(trial: Trial, task: str, log: Path, result: Path) -> None:
@@ -91,7 +96,7 @@ def main() -> None:
     parser.add_argument("patterns", nargs="*", default=["*"], help="globs for paths in the clone")
     parser.add_argument("--results", type=Path, required=True, help="a folder. What it has as passed is not run again")
     parser.add_argument("--tasks", nargs="*", choices=TASKS, default=TASKS, help="with none, it only reports")
-    parser.add_argument("--lower", choices=("none", "distinct", "all"), default="distinct", help="which graphs")
+    parser.add_argument("--lower", choices=("none", "new", "all"), default="new", help="new: those with a new pattern")
     args = parser.parse_args()
     configs = catalogue.find_configs(args.clone)
     if not (names := [name for name in configs if any(fnmatch.fnmatch(name, glob) for glob in args.patterns)]):
@@ -100,8 +105,8 @@ def main() -> None:
     survey = Survey(args.clone.resolve(), args.results.resolve())
     assert LAYERS.classes  # loaded once, for all forks
     for task in args.tasks:
-        for name in survey.due(task, names, lowers=args.lower != "none"):
-            survey.attempt(task, name, {"none": None, "distinct": survey.lowered(task), "all": ()}[args.lower])
+        for name in survey.due(task, names, args.lower):
+            survey.attempt(task, name, {"none": None, "new": survey.lowered(task), "all": set[str]()}[args.lower])
     print(*report.lines(survey.outcomes), sep="\n")
 
 

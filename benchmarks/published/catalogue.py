@@ -13,7 +13,7 @@ _HAS_NETWORK = re.compile(r"^\s*(network\s*=|def get_network)", re.MULTILINE)
 _NEEDS_TENSORFLOW = re.compile(r"use_tensorflow|\btf\.|returnn\.import_")  # the others are for Theano
 
 # What the authors' scripts give on the command line.
-COMMAND_LINE = {"ext_model": "model"}
+COMMAND_LINE = {"ext_model": "model", "ext_norm_mean_value": "0", "ext_norm_std_dev_value": "1", "vocab_size": "534"}
 
 # What only the authors' forks of RETURNN have.
 _FORK_CLASSES = ("gauss_weighting", "get_beamed_layer", "fast_bw_factored", "name_axis", "reverse_sequence")

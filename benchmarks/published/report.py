@@ -23,10 +23,11 @@ def lines(outcomes: Outcomes) -> Iterator[str]:
     yield f"{len(training)} configs, of which {len(executed)} execute, and {len(names)} of those need no fork."
     for task, among in (("train", names), ("search", [name for name in names if training[name].has_search])):
         passed = [outcome for name in among if (outcome := outcomes[task].get(name)) and not outcome.error]
-        lowered = [outcome.digest for outcome in passed if outcome.stage == "lower"]
+        lowered = [outcome for outcome in passed if outcome.stage == "lower"]
+        covered = sum(outcome.is_covered for outcome in lowered)
         yield (
-            f"{task}: of {len(among)}, {len(lowered)} lower ({len(lowered) / max(len(among), 1):.1%}), as "
-            f"{len(set(lowered))} distinct graphs. {len(passed) - len(lowered)} more compile, and were not lowered."
+            f"{task}: of {len(among)}, {len(passed)} compile, and {len(lowered)} lower "
+            f"({len(lowered) / max(len(among), 1):.1%}). Of those, {covered} are covered by the others."
         )
     papers = {paper_of(name) for name in names}
     stepped = {paper_of(name) for name, outcome in outcomes["step"].items() if not outcome.error}

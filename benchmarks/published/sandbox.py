@@ -10,6 +10,9 @@ import sys
 from pathlib import Path
 from types import ModuleType, SimpleNamespace
 from typing import Any
+from unittest import mock
+
+import numpy as np
 
 Scope = dict[str, Any]
 
@@ -23,6 +26,7 @@ def execute(scope: Scope, clone: str | Path, config: str, *, for_returnn: bool =
     `for_returnn` adds what RETURNN needs today to build old configs: TensorFlow 1's names, and the old DimensionTag.
     """
     _confine(Path(clone))
+    _stand_in_for_statistics()
     file, paper = Path(clone, config), Path(clone, Path(config).parts[0])
     # Helper modules are named by their path on the authors' machines. The paper's folder has a copy.
     sys.path += [str(file.parent), *sorted({str(module.parent) for module in paper.rglob("*.py")})]
@@ -35,6 +39,8 @@ def execute(scope: Scope, clone: str | Path, config: str, *, for_returnn: bool =
 
     def stubbed_import(name: str, outer: Any = None, inner: Any = None, names: Any = (), level: int = 0) -> Any:
         module = stubs.get(name) or given["__import__"](name, outer, inner, names, level)
+        if name == "Util" and not names:
+            return SimpleNamespace(generic_import_module=_inert_module)
         if wrappers.keys().isdisjoint(names or ()):
             return module
         return SimpleNamespace(**{key: wrappers.get(key, lambda same: same)(getattr(module, key)) for key in names})
@@ -58,13 +64,19 @@ def _confine(clone: Path) -> None:
         elif event not in _OUTSIDE_EVENTS:
             return
         frame: Any = sys._getframe()
-        while frame:
+        while frame and frame.f_code.co_name != "get_lib_filename":  # OpCodeCompiler, which builds into its cache
             if frame.f_code.co_filename.startswith(theirs):
                 raise PermissionError(f"published code may not do this here: {event} {args[:1]!r:.80}")
             frame = frame.f_back
 
     sys.dont_write_bytecode = True
     sys.addaudithook(audit)
+
+
+def _stand_in_for_statistics() -> None:
+    """Means and deviations of the authors' data become [1], which broadcasts."""
+    load = np.loadtxt
+    np.loadtxt = lambda file, **options: load(file, **options) if os.path.exists(file) else np.ones(1, "float32")  # type: ignore[assignment]
 
 
 def _stub_modules() -> Scope:
@@ -90,6 +102,11 @@ def _stand_in(module: ModuleType, **replaced: Any) -> ModuleType:
 
 def _nothing(*_: Any, **__: Any) -> None:
     return None
+
+
+def _inert_module(_path: str) -> Any:
+    """For tools that prepare or score data, which the clone lacks."""
+    return mock.Mock()
 
 
 def _by_module_name(register: Any) -> Any:

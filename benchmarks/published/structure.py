@@ -1,16 +1,16 @@
-"""A digest of a graph that leaves out sizes, names and numbers. Graphs that share one lower in the same way."""
+"""What a graph is made of, with sizes, names and numbers left out. Graphs that agree in that lower in the same way."""
 
 from __future__ import annotations
 
 import dataclasses
 import hashlib
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from types import CodeType, FunctionType
 from typing import Any
 
 from returnn_tf.errors import Place
-from returnn_tf.graph.node import Wire, ancestors
+from returnn_tf.graph.node import Node, Wire, ancestors
 from returnn_tf.graph.primitives.sources import Source
 from returnn_tf.graph.program import Program
 from returnn_tf.tensor import Dim
@@ -20,30 +20,31 @@ from .synthetic import layers_in
 _WORD = re.compile(r"[A-Za-z_]\w*")
 
 
-def digest(program: Program, scope: Mapping[str, Any]) -> str:
-    """Of the primitives, their wiring, the kinds of their axes, and the code that the config's layers can reach."""
-    parts = (_graph(list(program.wires.values())), sorted(set(_config_code(scope))))
-    return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
+def patterns(program: Program, scope: Mapping[str, Any]) -> list[str]:
+    """A digest of each primitive together with its operands, and of each piece of code that the layers can reach."""
+    found = {*map(_pattern, program.nodes), *_config_code(scope)}
+    return sorted({hashlib.sha256(text.encode()).hexdigest()[:10] for text in found})
 
 
-def _graph(wires: list[Wire]) -> list[Any]:
+def _pattern(node: Node) -> str:
+    """Its attributes, the primitives before it, the types of their results, and how deep in loops it lies."""
     dims: dict[Dim, int] = {}
 
     def outline(value: Any) -> Any:
         if isinstance(value, Dim):
             return dims.setdefault(value, len(dims)), value.kind, value.size and min(value.size, 2)
-        if isinstance(value, Wire):
-            return _graph([value])
-        if isinstance(value, tuple):
+        if isinstance(value, Wire):  # the result of a closure
+            return [_pattern(inner) for inner in ancestors([value])]
+        if isinstance(value, Sequence) and not isinstance(value, (str, bytes)):
             return [outline(item) for item in value]
         if dataclasses.is_dataclass(value) and not isinstance(value, Place):
             fields = ["data"] if isinstance(value, Source) else [field.name for field in dataclasses.fields(value)]
-            return [type(value).__name__, *(outline(getattr(value, name)) for name in fields)]
-        # A string with a space or a slash is a message or a layer's path.
+            return [type(value).__name__, *(outline(getattr(value, name)) for name in fields if name != "key")]
+        # Other strings are messages or paths.
         return value if isinstance(value, bool) or (isinstance(value, str) and value.isidentifier()) else None
 
-    numbers = {node: number for number, node in enumerate(ancestors(wires))}
-    return [(outline(node.op), [(numbers[wire.node], wire.port) for wire in node.inputs]) for node in numbers]
+    operands = [(type(wire.node.op).__name__, outline(wire.data)) for wire in node.inputs]
+    return repr((outline(node.op), operands, len(node.loops)))
 
 
 def _config_code(scope: Mapping[str, Any]) -> Iterator[str]:

@@ -34,13 +34,17 @@ def drop_authors_files(network: Mapping[str, Any]) -> None:
             layer["filename"] = f"dump{number}.hdf"
 
 
+def late_epoch(scope: Options) -> int:
+    """The last but one, as some configs have no network for their last."""
+    return max((scope.get("num_epochs") or 100) - 1, 1)
+
+
 def train_one_batch(scope: Options, lengths: Mapping[str, int] = LENGTHS) -> None:
     """Makes the config train its final network on one sequence, and save nothing.
 
     `lengths` has a length by the key of a stream, or else under "dense" and "sparse".
     """
-    last_epoch = scope.get("num_epochs") or 100
-    network = scope["get_network"](epoch=last_epoch) if scope.get("get_network") else scope["network"]
+    network = scope["get_network"](epoch=late_epoch(scope)) if scope.get("get_network") else scope["network"]
     drop_authors_files(network)
     for key in [*_DROPPED.split(), *(key for key in scope if key.startswith("pretrain_") and not callable(scope[key]))]:
         scope.pop(key, None)

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import traceback
-from collections.abc import Collection, Hashable
-from dataclasses import dataclass
+from collections.abc import Collection, Hashable, Set
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import tensorflow as tf
@@ -37,7 +37,8 @@ class Outcome:
     error: str | None = None
     fork_only: str | None = None
     has_search: bool = False
-    digest: str | None = None
+    patterns: list[str] = field(default_factory=list)
+    is_covered: bool = False  # not lowered itself, as each of its patterns is in a graph that was
     seconds: float = 0
 
 
@@ -45,7 +46,7 @@ class Outcome:
 class Trial:
     clone: Path
     name: str
-    lowered: Collection[str] | None  # the digests of the graphs that lowered already. None lowers nothing
+    lowered: Set[str] | None  # the patterns of the graphs that lowered already. None lowers nothing
 
     def __post_init__(self) -> None:
         self.outcome = Outcome()
@@ -66,7 +67,7 @@ class Trial:
             self._survey_network(config)
             self.outcome.stage = "compile"
             compile_network(config, TRAINING)
-        stages.enter(stages.of(max(config.get("num_epochs", int, 1), stages.pretraining_epochs + 1)))
+        stages.enter(stages.of(max(synthetic.late_epoch(config.typed_dict), stages.pretraining_epochs + 1)))
         self._survey_network(config)
         self.outcome.stage = "compile"
         network = compile_network(config, TRAINING)
@@ -80,7 +81,7 @@ class Trial:
 
     def _search(self) -> None:
         config = self._load("search")
-        use_stage(config, None)
+        use_stage(config, synthetic.late_epoch(config.typed_dict) if config.has("get_network") else None)
         self._survey_network(config)
         self.outcome.stage = "compile"
         names = config.list("search_output_layer", ["output"])
@@ -113,11 +114,12 @@ class Trial:
 
     def _lower(self, program: Program, config: Config, trained: Collection[str]) -> None:
         """Parameters are placeholders, so nothing is initialised."""
-        self.outcome.stage, self.outcome.digest = "compile", structure.digest(program, config.typed_dict)
+        self.outcome.stage, self.outcome.patterns = "compile", structure.patterns(program, config.typed_dict)
         if self.lowered is None:
             return
         self.outcome.stage = "lower"
-        if self.outcome.digest in self.lowered:
+        self.outcome.is_covered = self.lowered >= set(self.outcome.patterns)
+        if self.outcome.is_covered:
             return
         fed: dict[Source, tf.Tensor] = {}
 
