@@ -11,9 +11,10 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 
+from returnn_tf.datasets.perturbation import Perturbation
 from returnn_tf.datasets.reading import FileName, existing_file, numbered_entries
 from returnn_tf.errors import UserError, blame, user_code
-from returnn_tf.options import check_options
+from returnn_tf.options import check_options, from_options
 
 _DELTA_FRAMES = 9
 _MFCC_RANGE_DB = 80
@@ -43,14 +44,12 @@ class AudioFeatures:
     num_channels: Literal[1] | None = None
     pre_process: Callable[..., Any] | None = None
     post_process: Callable[..., Any] | None = None
-    random_permute: Any = None
+    random_permute: bool | dict[str, Any] | None = None
 
     unsupported: ClassVar[tuple[str, ...]] = ("random_state", "raw_ogg_opts")
 
     def __post_init__(self) -> None:
-        if self.random_permute:
-            message = "RETURNN has the option random_permute, but it is not supported here. Use pre_process."
-            raise UserError(message, option="random_permute")
+        _ = self._perturbation  # checks its options
         for option in ("num_feature_filters", "window_len", "step_len", "join_frames"):
             if (value := getattr(self, option)) is not None and value <= 0:
                 raise UserError(f"{option} must be positive.", option=option)
@@ -70,6 +69,11 @@ class AudioFeatures:
     @property
     def _filters(self) -> int:
         return self.num_feature_filters or (1 if self.features == "raw" else 40)
+
+    @cached_property
+    def _perturbation(self) -> Perturbation | None:
+        given = self.random_permute
+        return from_options(Perturbation, given if isinstance(given, dict) else {}) if given else None
 
     @cached_property
     def _mel_options(self) -> dict[str, Any]:
@@ -96,7 +100,7 @@ class AudioFeatures:
         return statistics
 
     def frame_count(self, samples: int, rate: int) -> int:
-        """The length of the result, unless a function of the user's changes it."""
+        """The length of the result, unless random_permute or a function of the user's changes it."""
         if self.features != "raw":
             window, step = self._frame_sizes(rate)
             samples = (samples + window // 2 * 2 - window) // step + 1
@@ -109,9 +113,12 @@ class AudioFeatures:
             samples = samples - self.preemphasis * np.r_[0, samples[:-1]]
         if self.peak_normalization:
             samples = samples / (np.abs(samples).max() or 1)
+        state = rng() if self._perturbation or self.pre_process else None
+        if self._perturbation and state:
+            samples = self._perturbation(samples, state)
         if self.pre_process:
             with user_code():
-                samples = np.asarray(self.pre_process(audio=samples, sample_rate=rate, random_state=rng()), float)
+                samples = np.asarray(self.pre_process(audio=samples, sample_rate=rate, random_state=state), float)
             if samples.ndim != 1 or not samples.size:
                 raise UserError(f"pre_process must return samples, but gave the shape {samples.shape} for {tag}.")
         values = samples[:, None] if self.features == "raw" else self._spectral(samples, rate)

@@ -113,7 +113,7 @@ def test_fixed_random_subset_is_the_one_that_returnn_draws(tmp_path, subset, exp
         (b"text", {}, "1.wav as audio"),
         (b"", {"num_filters": 3}, "Did you mean 'num_feature_filters'"),
         (b"", {"norm_mean": [1.0, 2.0]}, "2 numbers, but there are 40 features"),
-        (b"", {"random_permute": True}, "not supported"),
+        (b"", {"raw_ogg_opts": {}}, "not supported"),
     ],
     ids=range(8),
 )
