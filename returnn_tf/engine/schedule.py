@@ -36,7 +36,8 @@ class Control:
             message = f"There is no learning-rate control {self.kind!r}. {suggest(self.kind, CONTROLS)}"
             raise UserError(message, place=Place.setting("learning_rate_control"))
         self.default = float(config.get("learning_rate", float, 1.0))
-        self.measure = config.get("learning_rate_control_error_measure", str)
+        measures = config.get("learning_rate_control_error_measure", str | Sequence[str], ())
+        self.measures = [measures] if isinstance(measures, str) else list(measures)
         threshold = "newbob_error_threshold" if self.kind == "newbob_abs" else "newbob_relative_error_threshold"
         self._threshold = config.get(threshold, float, -0.01)
         self._decay = config.get("newbob_learning_rate_decay", float, 0.5)
@@ -66,9 +67,13 @@ class Control:
             return max(rate * self._decay, self._least)
         return rate * self._growth
 
+    def asked_for(self, scores: Mapping[str, float]) -> list[str]:
+        return [key for measure in self.measures for key in (measure, f"{measure}_output") if key in scores]
+
     def measure_among(self, scores: Mapping[str, float]) -> str | None:
-        own = [key for key in (self.measure, f"{self.measure}_output") if key in scores]
-        found = own + [key for pattern in _MEASURES for key in sorted(fnmatch.filter(scores, pattern))]
+        found = self.asked_for(scores) + [
+            key for pattern in _MEASURES for key in sorted(fnmatch.filter(scores, pattern))
+        ]
         return found[0] if found else None
 
     def _change(self, old: EpochData, new: EpochData) -> float | None:
@@ -120,7 +125,7 @@ class Schedule:
             write_text(self._file, format_history(self.history))
 
     def check_measure(self, epoch: int) -> None:
-        scores, wanted = self.history[epoch].scores, self.control.measure
-        found = self.control.measure_among(scores)
-        if self.control.kind != "constant" and wanted and found not in (wanted, f"{wanted}_output"):
+        scores, control = self.history[epoch].scores, self.control
+        if control.kind != "constant" and control.measures and not control.asked_for(scores):
+            wanted, found = control.measures[0], control.measure_among(scores)
             log.warning(f"Warning: there is no score {wanted}, so {found} controls the rate. {suggest(wanted, scores)}")

@@ -21,7 +21,9 @@ CopyMode = Literal["ifpossible", "subset", True] | None
 
 @dataclass(frozen=True, kw_only=True)
 class Pretrain:
-    construction_algo: Callable[..., Any] | Literal["from_output", "no_network_modifications"] | None = None
+    construction_algo: Callable[..., Any] | Literal["from_output", "from_input", "no_network_modifications"] | None = (
+        None
+    )
     repetitions: int | Sequence[int] | Mapping[Literal["default", "final"], int] | None = None
     copy_param_mode: CopyMode = None
     output_layers: Sequence[str] = ("output",)
@@ -98,6 +100,8 @@ class Stages:
             raise UserError("pretrain makes its stages from `network`. With get_network, remove pretrain.")
         if callable(options.construction_algo):
             nets = list(_constructed(self._final, options.construction_algo))
+        elif options.construction_algo == "from_input":
+            nets = _grown(self._final, options)
         else:
             nets = [] if options.construction_algo == "no_network_modifications" else _cut(self._final, options)
         for index, net in enumerate([*nets, self._final]):
@@ -152,10 +156,6 @@ def _constructed(final: Net, construct: Callable[..., Any]) -> Iterator[Net]:
 def _cut(final: Net, options: Pretrain) -> list[Net]:
     """Ever smaller nets, smallest first. In each, the output layers skip one more level of hidden layers."""
 
-    def sources(layer: Any) -> list[str]:
-        given = layer.get("from", "data") if isinstance(layer, Mapping) else []
-        return [given] if isinstance(given, str) else list(given)
-
     def is_hidden(name: str) -> bool:
         return name in final and name not in options.input_layers
 
@@ -163,7 +163,7 @@ def _cut(final: Net, options: Pretrain) -> list[Net]:
     for _ in final:  # a cycle would go on for ever
         net = dict(nets[0])
         for output in outputs:
-            below = [sources(final[name]) if is_hidden(name) else [name] for name in sources(net[output])]
+            below = [_sources(final[name]) if is_hidden(name) else [name] for name in _sources(net[output])]
             skipping = list(dict.fromkeys(itertools.chain(*below)))
             if any(map(is_hidden, skipping)):
                 net[output] = {**net[output], "from": skipping}
@@ -171,6 +171,25 @@ def _cut(final: Net, options: Pretrain) -> list[Net]:
             break
         nets.insert(0, net)
     return nets[:-1]
+
+
+def _grown(final: Net, options: Pretrain) -> list[Net]:
+    """Ever larger nets. In each, the output layers read the next level of hidden layers, counted from the input."""
+    outputs = [name for name in options.output_layers if name in final]
+    needed = [source for name in outputs for source in _sources(final[name])]
+    for name in needed:  # which grows meanwhile
+        needed += [source for source in _sources(final.get(name)) if source not in needed]
+    hidden = [name for name in final if name in needed and name not in (*options.input_layers, *outputs)]
+    nets = []
+    while level := [name for name in hidden if not set(_sources(final[name])) & set(hidden)]:
+        hidden = [name for name in hidden if name not in level]
+        nets.append(final | {name: {**final[name], "from": level} for name in outputs})
+    return nets[:-1]
+
+
+def _sources(layer: Any) -> list[str]:
+    given = layer.get("from", "data") if isinstance(layer, Mapping) else []
+    return [given] if isinstance(given, str) else list(given)
 
 
 def _checked(net: Any, source: str) -> Net:

@@ -29,6 +29,7 @@ MULTI = {"newbob_multi_num_epochs": 2}
         ("newbob", {"newbob_learning_rate_growth": 2}, [8, 8, 16, 8, 16, 8, 4]),
         ("newbob", {"learning_rate_control_min_num_epochs_per_new_lr": 3}, [8, 8, 8, 4, 4, 4, 2]),
         ("newbob", {"learning_rate_control_error_measure": "dev_error"}, [8, 8, 4, 2, 1, 0.5, 0.25]),
+        ("newbob", {"learning_rate_control_error_measure": ["other", "dev_error"]}, [8, 8, 4, 2, 1, 0.5, 0.25]),
         ("newbob", {"newbob_relative_error_threshold": -0.7}, [8, 8, 8, 4, 4, 2, 1]),
         (
             "newbob",
@@ -129,8 +130,10 @@ def chain():
     return {"a": {"from": "data"}, "b": {"from": "a"}, "c": {"from": ["b"]}, "output": {"from": "c"}}
 
 
-def test_default_pretraining_adds_a_layer_at_a_time():
-    stages = Stages(Config({"network": chain(), "pretrain": "default", "pretrain_repetitions": [1, 2]}))
+@pytest.mark.parametrize("algorithm", [None, "from_input"])
+def test_default_pretraining_adds_a_layer_at_a_time(algorithm):
+    settings = {"pretrain": "default", "pretrain_repetitions": [1, 2], "pretrain_construction_algo": algorithm}
+    stages = Stages(Config({"network": chain(), **settings}))
     sources = [stages.of(epoch).layers["output"]["from"] for epoch in range(1, 7)]
     assert (sources, stages.pretraining_epochs) == ([["a"], ["b"], ["b"], "c", "c", "c"], 5)
     assert [stages.of(e).same_as(stages.of(e + 1)) for e in range(1, 6)] == [False, True, False, True, True]
