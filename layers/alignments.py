@@ -23,6 +23,7 @@ from returnn_tf.network.tasks import Task
 from returnn_tf.options import from_options
 from returnn_tf.tensor import Dim
 
+from .external import from_rasr
 from .frame_losses import detached
 from .sequence_losses import label_errors
 
@@ -62,13 +63,29 @@ class CtcOptions:
     preprocess_collapse_repeated: bool = False
     ignore_longer_outputs_than_inputs: bool = True  # they always are
 
-    unsupported = ("logits_normalize", "grad_wrt_softmax_in", "blank_index", "time_major")
+    unsupported = ("blank_index", "time_major")
 
-    @staticmethod
-    def lattice(given: Mapping[str, Any] | None, log_probs: Value, labels: Value) -> Lattice:
-        options = from_options(CtcOptions, given or {})
-        labels = alignments.without_repeats(labels) if options.preprocess_collapse_repeated else labels
-        return Lattice(log_probs, labels, label_loop=options.ctc_merge_repeated and options.label_loop)
+    def lattice(self, log_probs: Value, labels: Value) -> Lattice:
+        labels = alignments.without_repeats(labels) if self.preprocess_collapse_repeated else labels
+        return Lattice(log_probs, labels, label_loop=self.ctc_merge_repeated and self.label_loop)
+
+
+@dataclass(frozen=True, kw_only=True)
+class CtcLossOptions(CtcOptions):
+    logits_normalize: bool = True
+    grad_wrt_softmax_in: bool = True
+
+    def log_scores(self, output: Value, *, in_log_space: bool) -> Value:
+        if self.logits_normalize and self.grad_wrt_softmax_in:
+            return alignments.normalized(output, in_log_space=in_log_space)
+        logits = output if in_log_space else ops.safe_log(output) if output.logits is None else output.logits
+        if self.logits_normalize:
+            return logits - detached(ops.reduce(logits, "logsumexp", [logits.feature]))
+        if not self.grad_wrt_softmax_in:
+            return logits
+        # The scores stay as they are, and their gradient gains the probabilities, as if a softmax had made them.
+        total = ops.reduce(ops.elementwise("exp", logits), "sum", [logits.feature])
+        return logits - (total - detached(total))
 
 
 def _require_room_for_blank(scores: Value, labels: Value) -> None:
@@ -98,7 +115,9 @@ class Ctc(Loss):
     auto_clip_target_len: bool = False
     """Cuts each target to one less than its frames."""
     ctc_opts: Mapping[str, Any] | None = None
-    """`ctc_merge_repeated` (or `label_loop`), `preprocess_collapse_repeated`, `ignore_longer_outputs_than_inputs`."""
+    """`ctc_merge_repeated` (or `label_loop`), `preprocess_collapse_repeated`, `ignore_longer_outputs_than_inputs`.
+    Without `logits_normalize`, the scores need not sum to 1. Without `grad_wrt_softmax_in`, their gradient is minus the
+    soft alignment, and not the probabilities less that."""
     use_viterbi: bool = False
     """Takes the best alignment, not the sum over all."""
     use_native: bool = False
@@ -115,14 +134,15 @@ class Ctc(Loss):
         if target.data.sparse is None:
             raise UserError(f"The target must be labels, but is {target.data}.", option="target")
         _require_room_for_blank(output, target)
-        log_probs = alignments.normalized(output, in_log_space=self.output_in_log_space)
+        with blame(option="loss_opts"):
+            options = from_options(CtcLossOptions, self.ctc_opts or {})
+        log_probs = options.log_scores(output, in_log_space=self.output_in_log_space)
         counts = target.extent(time_of(target)).counts
         labels = alignments.without_repeats(target) if self.target_collapse_repeated else target
         if self.auto_clip_target_len:
             room = ops.maximum(output.extent(time_of(output)).counts - 1, 0)
             labels = alignments.cut_to(labels, ops.minimum(labels.extent(time_of(labels)).counts, room))
-        with blame(option="loss_opts"):
-            lattice = CtcOptions.lattice(self.ctc_opts, log_probs, labels)
+        lattice = options.lattice(log_probs, labels)
         aligned = count_unalignable(ctx, lattice.best_path() if self.use_viterbi else lattice.full_sum())
         if ctx.mode.train or self.beam_width == 1:
             found = alignments.greedy_labels(log_probs)
@@ -167,8 +187,8 @@ class FastBaumWelch(Layer):
               "align_target_key": "labels"}
     """
 
-    align_target: Literal["ctc", "sprint", "staircase"]
-    """Only "ctc" is supported."""
+    align_target: Literal["ctc", "sprint"]
+    """With "sprint", which needs RASR, a task that needs this layer's value is refused."""
     align_target_key: str | None = None
     """The key of the labels in `extern_data`. By default the config's target."""
     input_type: InputType = "log_prob"
@@ -179,15 +199,17 @@ class FastBaumWelch(Layer):
     tdp_scale: float = 1.0
     """Has no effect, as CTC's transitions have no weights."""
     ctc_opts: Mapping[str, Any] | None = None
-    """As for the loss `ctc`."""
+    """As for the loss `ctc`, but for the two that concern its softmax."""
+    sprint_opts: Mapping[str, Any] | None = None
 
     recurrent = True
-    unsupported = ("sprint_opts", "staircase_seq_len_source")
+    unsupported = ("staircase_seq_len_source",)
 
     def build(self, ctx: Context) -> Task[Value | None]:
-        if self.align_target != "ctc":
-            reason = "It needs a RASR process. " * (self.align_target == "sprint")
-            raise UserError(f'{self.align_target!r} is not supported. {reason}Use "ctc".', option="align_target")
+        if self.align_target == "sprint":
+            shares = from_rasr(ctx, ctx.input)
+            ctx.expose("scores", ops.reduce(shares, "sum", shares.data.own_axes))
+            return ops.transpose(shares, time_major(shares))
         key = self.align_target_key or ctx.scope.compilation.extern_data.default_target
         with blame(option="align_target_key"):
             labels = yield target_of(ctx, key, whole=True)
@@ -197,7 +219,7 @@ class FastBaumWelch(Layer):
         if self.min_prob > 0:
             log_probs = ops.maximum(log_probs, math.log(self.min_prob))
         with blame(option="ctc_opts"):
-            lattice = CtcOptions.lattice(self.ctc_opts, log_probs * self.am_scale, labels.value)
+            lattice = from_options(CtcOptions, self.ctc_opts or {}).lattice(log_probs * self.am_scale, labels.value)
         aligned = count_unalignable(ctx, lattice.full_sum())
         ctx.expose("scores", aligned.log_probability)
         return ops.transpose(aligned.frames, time_major(aligned.frames))

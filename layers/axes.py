@@ -9,6 +9,7 @@ from dataclasses import replace
 from returnn_tf.errors import UserError, blame
 from returnn_tf.graph import ops
 from returnn_tf.graph.ops import packing, ragged
+from returnn_tf.graph.ops.beams import bare
 from returnn_tf.graph.value import Extent, Value
 from returnn_tf.network import Change, Context, Layer, layer
 from returnn_tf.tensor import BATCH, Axes, Axis, Data, Dim
@@ -36,11 +37,21 @@ def batch_major(x: Value) -> Value:
     return ops.transpose(x, sorted(x.dims, key=lambda dim: not dim.is_batch))
 
 
+def _beam_as_axis(x: Value, beam: Dim, axis: Dim) -> Value:
+    """To a config, the hypotheses of a sequence are neighbouring rows of the batch."""
+    if any(extent.lengths is not None and extent.lengths.beam for extent in x.extents.values()):
+        raise UserError(f"The hypotheses in {x.data} differ in length, so they cannot become an axis.")
+    y = ops.rename(bare(x), {beam: axis})
+    return ops.transpose(y, y.data.without(axis).spliced(BATCH, (BATCH, axis)).dims)
+
+
 def split_axis(ctx: Context, x: Value, dim: Dim, sizes: Sequence[int | Dim], pad_value: float | None) -> Value:
     """One of the sizes may be -1. With a `pad_value`, the axis is first filled up to a multiple of the others."""
     extent = x.extent(dim)
     if isinstance(extent, packing.Packed) and tuple(sizes) == tuple(part.dim for part in extent.parts):
         return packing.unpack(x, dim)
+    if dim == BATCH and x.beam is not None and tuple(sizes) == (-1, x.beam.dim.size):
+        return _beam_as_axis(x, x.beam.dim, ctx.dim("hypotheses", x.beam.dim.size))
     unknown = [size for size in sizes if (size.dynamic if isinstance(size, Dim) else size == -1)]
     known = [int(size) for size in sizes if size not in unknown]
     if len(unknown) > 1 or min(known, default=1) < 1 or not sizes:
@@ -80,7 +91,7 @@ class SplitDims(Layer):
 
     axis: Axis
     dims: Sequence[int | Dim]
-    """The new sizes. One may be -1, for what is left."""
+    """The new sizes. One may be -1, for what is left. Of the batch, (-1, beam size) makes the beam an axis."""
     pad_to_multiples: bool | None = None
     """Fills the axis up with `pad_value` until it splits. By default only a dynamic axis is filled."""
     pad_value: float = 0

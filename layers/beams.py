@@ -146,6 +146,8 @@ class ExpectedLoss(Loss):
 class SearchScore(Loss):
     """The negative score of each hypothesis, per label. With `cheating` and a beam of 1, that is the target's.
 
+    On a `decide` layer, it is that of the best hypothesis.
+
     Example: {"beam": {"class": "rec", "from": "data", "unit": {
                   "prob": {"class": "softmax", "from": "data:source", "n_out": 5},
                   "output": {"class": "choice", "from": "prob", "beam_size": 3, "search": True}}},
@@ -157,6 +159,6 @@ class SearchScore(Loss):
     recurrent = True
 
     def build(self, ctx: Context, output: Value, target: Value) -> Terms:
-        beam = beam_of(output)
+        scores = ctx.shown["decided_score"]() if "decided_score" in ctx.shown else beam_of(output).scores
         count = ops.count(output, [dim for dim in output.data.own_axes if dim.dynamic])
-        return Terms(-beam.scores, count=ops.broadcast(count, [ctx.batch, beam.dim]))
+        return Terms(-scores, count=ops.broadcast(count, [ctx.batch, *map(scores.extent, scores.dims)]))

@@ -65,7 +65,7 @@ class Choice(Layer):
     """For several sources: how many of the best labels of each take part. By default `beam_size`."""
     keep_beams: bool = False
     """Every hypothesis goes on, with equally many labels."""
-    cheating: bool | Literal["exclusive"] = False
+    cheating: bool | Literal["exclusive"] | None = False
     """The last place of the beam holds the target so far. With "exclusive", no other place does."""
     prefix: Value | None = None
     """Labels that every hypothesis must start with, such as "base:data:prefix"."""
@@ -160,11 +160,11 @@ class Choice(Layer):
         x = ctx.sources[i]
         labels = (ctx.targets[i].data.sparse if i < len(ctx.targets) else None) or x.feature
         scores = ops.log_probabilities(x, self.input_type)
-        return ops.rename(scores, {x.feature: labels}) if labels.size == x.feature.size else scores
+        return ops.rename(scores, {x.feature: labels}) if labels.size == (x.feature.size or -1) else scores
 
     def _label_scores(self, ctx: Context, i: int) -> Value:
         scores, step = self._log_probabilities(ctx, i), ctx.step
-        label = ops.positions(scores.feature)
+        label = scores.extent(scores.feature).positions
         if self.prefix is not None and i == 0:
             with blame(option="prefix"):
                 forced = ops.gather(
@@ -219,7 +219,7 @@ class Choice(Layer):
             return ops.where(starting, candidates.best(dim), candidates.best_of_each(dim))
         if not self.cheating:
             return candidates.best(dim)
-        true_pair = ops.where(starting, 0, int(parent.dim) - 1) * int(candidates.labels) + truths[0]
+        true_pair = ops.where(starting, 0, int(parent.dim) - 1) * candidates.count + truths[0]
         others = candidates.best(dim, but=true_pair if self.cheating == "exclusive" else None)
         return ops.where(ops.positions(dim) < int(dim) - 1, others, true_pair)
 

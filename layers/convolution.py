@@ -55,11 +55,14 @@ def windows(
     return list(map(ops.Window, dims, *options))
 
 
-def named_as(y: Value, x: Value, slid: Sequence[ops.Window], out_dims: Sequence[Dim] | None) -> Value:
-    """Gives the result the Dim tags that the config has for it."""
-    if out_dims is None:
-        return y
+def named_as(ctx: Context, y: Value, x: Value, slid: Sequence[ops.Window], out_dims: Sequence[Dim] | None) -> Value:
+    """Gives the result the Dim tags that the config has for it, or else RETURNN's names."""
     results = [window.result(x.extent(window.dim)).dim for window in slid]
+    if out_dims is None:
+        for i, dim in enumerate(results):
+            if dim not in x.dims:
+                ctx.scope.compilation.makers.setdefault(dim, f"{ctx.path}:conv:s{i}")
+        return y
     with blame(option="out_spatial_dims"):
         return ops.rename(y, dict(zip(results, per_axis(out_dims, len(slid), "out_spatial_dims"), strict=True)))
 
@@ -140,7 +143,7 @@ class Conv(Layer):
             y = ops.elementwise("add", *ctx.align([y, self.bias]))
         elif ctx.follows(Change.CONV_HAS_BIAS) if self.with_bias is None else self.with_bias:
             y = y + ctx.parameter("bias", [out], self.bias_init)
-        return activate(ctx, named_as(y, x, slid, self.out_spatial_dims), self.activation)
+        return activate(ctx, named_as(ctx, y, x, slid, self.out_spatial_dims), self.activation)
 
     def _image(self, ctx: Context) -> Value:
         x = floats(ctx.input)
@@ -193,4 +196,4 @@ class Pool(Layer):
         strides = self.pool_size if self.strides is None else self.strides
         slid = windows(dims, self.pool_size, strides, self.dilation_rate, self.padding)
         y = ops.pool(x, "max" if self.mode == "max" else "avg", slid, outside=self.mask_value)
-        return named_as(y, x, slid, self.out_spatial_dims)
+        return named_as(ctx, y, x, slid, self.out_spatial_dims)

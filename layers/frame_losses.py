@@ -14,22 +14,22 @@ from returnn_tf.network import Context, Loss, Terms, loss
 
 def same_frames(target: Value, output: Value, what: str) -> Value:
     """The target on the axes of the output. Their lengths are checked when the graph runs."""
+    classes = [output.data.feature] if target.data.sparse and output.data.feature else []
     own, theirs = (
-        [dim for dim in a.data.own_axes if dim.dynamic and dim not in b.dims]
+        [dim for dim in a.data.own_axes if dim.dynamic and dim not in (*b.dims, *classes)]
         for a, b in ((target, output), (output, target))
     )
     if len(own) > len(theirs):
         raise UserError(f"The target {target.data} has a time axis that the output {output.data} lacks.")
     for dim, other in zip(own, theirs, strict=False):
         target = ops.match_dim(target, dim, output.extent(other), what)
-    classes = [output.data.feature] if target.data.sparse and output.data.feature else []
     return ops.rename(target, Matching().pairs(target.data, output.data, classes))
 
 
 def beside(ctx: Context, output: Value, target: Value) -> Value:
     """The layer's target, checked against its output and on the same axes."""
     classes = target.data.classes_or_feature
-    if classes and output.data.feature and classes.size not in (None, output.feature.size):
+    if classes and output.data.feature and output.feature.size and classes.size not in (None, output.feature.size):
         raise UserError(f"The output {output.data} does not have the size of its target {target.data}. Remove n_out.")
     name = "".join(f" {name!r}" for name in ctx.target_names[:1])
     return same_frames(target, output, f"The target{name} and the output of the layer {ctx.path!r}")
@@ -39,7 +39,7 @@ def dense_beside(ctx: Context, output: Value, target: Value) -> Value:
     """The same as numbers: labels are one-hot."""
     target = beside(ctx, output, target)
     if target.data.sparse and output.data.feature:
-        target = ops.elementwise("equal", ops.positions(output.feature), target)
+        target = ops.elementwise("equal", output.extent(output.feature).positions, target)
     return ops.cast(target, output.dtype)
 
 
@@ -100,8 +100,9 @@ class CrossEntropy(Loss):
         return Terms(self._capped(score), errors)
 
     def _smoothed(self, log_probs: Value, of_label: Value) -> Value:
-        high, low = 1 - self.label_smoothing, self.label_smoothing / max(int(log_probs.feature) - 1, 1)
-        entropy = -high * math.log(high or 1) - self.label_smoothing * math.log(low)
+        others = ops.maximum(ops.cast(log_probs.extent(log_probs.feature).counts, log_probs.dtype) - 1, 1)
+        high, low = 1 - self.label_smoothing, self.label_smoothing / others
+        entropy = -high * math.log(high or 1) - self.label_smoothing * ops.elementwise("log", low)
         return -(high - low) * of_label - low * ops.reduce(log_probs, "sum", [log_probs.feature]) - entropy
 
     def _capped(self, score: Value) -> Value:

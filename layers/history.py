@@ -86,9 +86,9 @@ class Window(Layer):
 
     def build(self, ctx: Context) -> Value:
         x, taps = ctx.input, self._taps(ctx)
-        left = frames_left(int(taps), self.window_left, self.window_right)
         if _runs_over_steps(ctx, x, self.axis):
-            return self._of_steps(ctx, x, taps, left)
+            return self._of_steps(ctx, x, taps)
+        left = frames_left(int(taps), self.window_left, self.window_right)
         dim = own_axis(ctx, x, self.axis)
         y, out = framing.frames(batch_major(x), dim, taps, self.stride, left if self.padding == "same" else None)
         if ctx.follows(Change.WINDOW_HAS_NEW_AXIS_ORDER):
@@ -106,7 +106,10 @@ class Window(Layer):
         at_least(1, window_size=int(taps), stride=self.stride)
         return taps
 
-    def _of_steps(self, ctx: Context, x: Value, taps: Dim, left: int) -> Value:
+    def _of_steps(self, ctx: Context, x: Value, taps: Dim) -> Value:
+        # Old configs count the step itself among those on the left.
+        given = int(taps) - 1 if self.window_left == taps.size else self.window_left
+        left = frames_left(int(taps), given, self.window_right)
         if left != int(taps) - 1 or self.stride != 1 or self.padding != "same":
             raise UserError('A step sees only those before it. Set window_right to 0, stride to 1, padding to "same".')
         own, kept, newest = x.data.own_axes, ctx.dim("kept", left), ctx.dim("newest", 1)

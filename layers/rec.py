@@ -62,7 +62,7 @@ class Rec(Layer):
     """If False, no gradient passes."""
     reverse_stochastic_var_order: bool = False
     """A [step-by-step graph](rasr.md) lists the unit's choices last first."""
-    cheating: bool | str = False
+    cheating: bool | str | None = False
     """Has no effect here: the option of `choice` does it all. Nor have the next two."""
     unroll: bool = False
     debug: bool | None = None

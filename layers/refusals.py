@@ -5,7 +5,6 @@ from returnn_tf.network.loss import LOSSES
 
 _SIGNAL_PROCESSING = "It is for multi-channel or complex signals. An eval layer can run TensorFlow code in its place."
 _LAYERS = {
-    "kenlm": "It needs the KenLM library. For fusion, load a neural language model with preload_from_files.",
     "image_summary": "No TensorBoard summaries are written. An hdf_dump layer can save the values.",
     ":i": 'Read the step as "from": ":i".',
     "batch_softmax": "It would mix the sequences of a batch.",
@@ -21,10 +20,9 @@ _LAYERS = {
     split_concatenated_multichannel""": _SIGNAL_PROCESSING,
     """apply_length_distribution classes_to_length_distribution classes_to_length_distribution_global
     classes_to_segments fill_unused framewise_statistics normalize_length_scores segment_alignment segment_input
-    unsegment_input decide_keep_beam edit_distance_table optimal_completions split_batch_beam""": "",
+    unsegment_input decide_keep_beam split_batch_beam""": "",
 }
 _LOSSES = {
-    "sprint fast_bw": "It needs a RASR process. For the CTC topology, use the loss ctc, or via_layer with fast_bw.",
     "generic_ce": "Use ce, which also takes outputs that do not sum to 1.",
     "sse_sigmoid": "Use mse on a layer with a sigmoid.",
     "deep_clustering triplet_loss": "Compute it in an eval layer with the loss as_is.",

@@ -99,7 +99,8 @@ class SliceNd(Layer):
 
     size: int | Dim | Value | None
     """A number, a Dim or a layer. With None, the slice runs to the end."""
-    start: Value | None = None
+    start: Value | int | None = None
+    """A number or a layer. Floats are rounded toward zero."""
     min_size: int | None = None
     """The least length of a slice whose size is not fixed."""
     axis: Axis = "T"
@@ -109,7 +110,8 @@ class SliceNd(Layer):
         x = batch_major(ctx.input)
         dim = own_axis(ctx, x, self.axis)
         with blame(option="start"):
-            start = ops.constant(0) if self.start is None else index_for(ctx, x, dim, self.start)
+            given = self.start if isinstance(self.start, Value) else ops.constant(self.start or 0)
+            start = index_for(ctx, x, dim, ops.cast(given, "int32"))
         out = self._extent(ctx, x, dim, start)
         new = [axis for axis in start.data.own_axes if axis == dim or axis not in x.dims]
         return ragged.take(x, dim, start + out.positions, [*new, out.dim])

@@ -11,6 +11,7 @@ from layer_table import LABEL_LENGTHS, LENGTHS, STREAMS
 
 from returnn_tf.compat.dims import FeatureDim, SpatialDim
 from returnn_tf.config import load_config
+from returnn_tf.errors import UserError
 from returnn_tf.layers.cells import CELLS
 from returnn_tf.network import Mode
 from returnn_tf.network.layer import LAYERS
@@ -40,6 +41,10 @@ def test_the_example_runs(cls, names, tmp_path, monkeypatch):
     example = eval(text, {"FeatureDim": FeatureDim, "SpatialDim": SpatialDim, "batch_dim": BATCH, "numpy": np})
     net = Net({"output": example} if "class" in example else example, STREAMS, mode=Mode(score=True), eager=True)
     sequences = net.sequences(LENGTHS, labels=LABEL_LENGTHS)
+    if cls.__module__.endswith(".external"):
+        with pytest.raises(UserError, match=r"RASR|KenLM"):
+            net.scores(sequences) if net.network.scores else net.forward(sequences)
+        return
     results = net.run("forward", lambda: net.output.results, sequences)
     for found in [*results.values(), *(net.scores(sequences).values() if net.network.scores else ())]:
         assert not np.isnan(found).any()

@@ -10,6 +10,7 @@ from returnn_tf.graph.node import Node, Wire, ancestors, apply, rewrite
 from returnn_tf.graph.ops.beams import bare
 from returnn_tf.graph.passes import optimize
 from returnn_tf.graph.primitives.sources import SizeOf, Stream
+from returnn_tf.graph.primitives.unavailable import unavailable_among
 from returnn_tf.graph.program import by_sequence
 from returnn_tf.graph.value import Value
 from returnn_tf.network import Network
@@ -25,9 +26,12 @@ _PARTS: dict[str | int, str] = {"value": "output_batch_major", 0: "output_length
 def layer_results(network: Network, layers: Mapping[str, Any]) -> Results:
     """Each of these layers that is a batch of sequences, with its lengths, and its scores if it has a beam."""
     results: Results = {}
+    unavailable = unavailable_among(built.value.wire for built in network.layers.values())
     for name, given in layers.items():
         built = network.layers.get(name)
         if built is None or BATCH not in built.value.dims or built.value.data.time is None:
+            continue
+        if built.value.wire.node in unavailable and name != "output":  # it serves a loss that RASR would compute
             continue
         parts = by_sequence(built.value, network.extern_data.batch)
         for part in (part for part in _PARTS if part in parts):

@@ -9,6 +9,7 @@ from returnn_tf.graph.node import ancestors
 from returnn_tf.graph.ops.packing import unpack_rows
 from returnn_tf.graph.passes import optimize
 from returnn_tf.graph.primitives.sources import Parameter, Stream
+from returnn_tf.graph.primitives.unavailable import require_available
 from returnn_tf.graph.value import Extent, Value
 from returnn_tf.tensor import BATCH, Dim
 
@@ -17,6 +18,7 @@ class Program:
     def __init__(self, results: Mapping[Hashable, Value]) -> None:
         self.wires = dict(zip(results, optimize([x.wire for x in results.values()]), strict=True))
         self.nodes = ancestors(self.wires.values())
+        require_available(self.nodes)
         self.streams = list(dict.fromkeys(node.op.key for node in self.nodes if isinstance(node.op, Stream)))
         self.parameters = list(dict.fromkeys(node.op.name for node in self.nodes if isinstance(node.op, Parameter)))
 

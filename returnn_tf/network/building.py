@@ -39,6 +39,8 @@ def build_layer(ctx: Context) -> Task[Built | None]:
         if value is None:
             return None if trace is None else trace.stand_in(ctx, layer, _initial_option(ctx, found))
 
+        for dim in value.extents.keys() - {dim for built in found.values() for dim in built.value.dims}:
+            ctx.scope.compilation.makers.setdefault(dim, ctx.path)
         ctx.scope.record.looks_across_time |= layer.recurrent
         if definition.loss is not None and not (ctx.shared.loss_only_on_non_search and ctx.mode.search):
             ctx.scope.agenda.append(functools.partial(_attach_loss, ctx, value))

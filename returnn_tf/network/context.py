@@ -127,13 +127,20 @@ class Context:
             self.refuse_since(
                 Change.NO_AXES_BY_POSITION, f'axes have no order. Name {description!r} by "dim:N" or a Dim.'
             )
-        found = find_axes(x.data, description)
+        found = find_axes(self._tagged(x.data, description), description)
         self.scope.record.looks_across_time |= any(dim.dynamic for dim in found)
         return found
 
     def axis(self, x: Value, description: Axes) -> Dim:
         self.axes(x, description)
-        return find_axis(x.data, description)
+        return find_axis(self._tagged(x.data, description), description)
+
+    def _tagged(self, data: Data, description: Axes | None) -> Data:
+        """For "stag:", RETURNN names an axis after the layer that made it."""
+        if "stag" not in str(description):
+            return data
+        made = {dim: self.scope.compilation.makers.get(dim) for dim in data.own_axes if not dim.declared}
+        return data.renamed({dim: replace(dim, name=f"{path}:{dim.name}") for dim, path in made.items() if path})
 
     def dim(self, role: str, size: int | None = None, kind: Kind = "spatial") -> Dim:
         """An axis of this layer's own. The same role gives the same one."""

@@ -18,6 +18,7 @@ from returnn_tf.network.extern_data import ExternData
 from returnn_tf.network.layer import Built, Mode, Origin
 from returnn_tf.network.record import Record
 from returnn_tf.network.tasks import Task
+from returnn_tf.tensor import Dim
 
 if TYPE_CHECKING:
     from returnn_tf.network.unit import Trace
@@ -36,6 +37,7 @@ class Compilation:
     extern_data: ExternData
     behavior_version: int
     definitions: dict[tuple[str, ...], Definition] = field(default_factory=dict)
+    makers: dict[Dim, str] = field(default_factory=dict)  # the layer that made each axis, which "stag:" can name
     under_way: dict[tuple[Scope, str], None] = field(default_factory=dict)  # each waits for the next
     contexts: dict[str, Context] = field(default_factory=dict)  # by path
 
@@ -151,13 +153,17 @@ class Scope:
     def home_of(self, name: str) -> tuple[Scope, str]:
         """The scope in which a name has no more "base:" before it, and the rest of the name."""
         scope = self
-        while name not in scope.layers and (scope.transparent or name.startswith("base:")):
+        while not scope._has(name) and (scope.transparent or name.startswith("base:")):
             if scope.transparent and (name == "data" or name.startswith("data:")):
                 break
             if scope.parent is None:
                 raise UserError(f'{name!r} names a layer outside the network. Remove "base:".')
             scope, name = scope.parent, name if scope.transparent else name.removeprefix("base:")
         return scope, name
+
+    def _has(self, name: str) -> bool:
+        """Whether that is one of its layers, or a part of one."""
+        return name in self.layers or name.partition("/")[0] in self.layers
 
     def inner_scope(self, name: str) -> Scope | None:
         if name not in self._inner:
@@ -193,9 +199,7 @@ class Scope:
 
     def _previous(self, trace: Trace, name: str) -> Built | None:
         home, name = self.home_of(name)
-        if not (
-            name in home.layers or name.partition("/")[0] in home.layers or name.startswith(("data", ":i", "prev:"))
-        ):
+        if not (home._has(name) or name.startswith(("data", ":i", "prev:"))):
             raise UserError(f"There is no layer {name!r}. {home._advice(name)}")
         return trace.previous(home, name)
 
@@ -253,8 +257,9 @@ class Scope:
         while root.parent is not None:
             root = root.parent
         extra = root.extra_net(net)
-        if name not in extra.layers and name in root.layers:
-            extra.layers = {**extra.layers, name: root.layers[name]}
+        if not extra._has(name) and root._has(name):
+            head = name if name in root.layers else name.partition("/")[0]
+            extra.layers = {**extra.layers, head: root.layers[head]}
         return (yield extra.lookup(name))
 
     def extra_net(self, net: str) -> Scope:

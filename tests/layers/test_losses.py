@@ -51,6 +51,22 @@ def test_a_target_with_no_alignment_gives_no_gradient_and_is_logged(caplog, monk
     assert "2 of the targets cannot be aligned" in caplog.text and "crowded" in caplog.text
 
 
+@pytest.mark.parametrize(("normalizes", "through_softmax"), [(False, False), (False, True), (True, False)])
+def test_ctc_on_scores_that_do_not_sum_to_one(normalizes, through_softmax):
+    options = {"logits_normalize": normalizes, "grad_wrt_softmax_in": through_softmax}
+    layer = linear("data", 3, loss="ctc", loss_opts={"output_in_log_space": True, "ctc_opts": options})
+    net = Net({"output": layer}, STREAMS, mode=TRAIN, eager=True)
+    sequences, score, gradient = labelled(net, (4, [0, 1]), (2, [1])), 0, 0
+    for sequence in sequences:
+        logits = sequence["data"] @ net.values["output/W"] + net.values["output/b"]
+        paths = ctc_paths(log_softmax(logits) if normalizes else logits, sequence["classes"])
+        total = np.logaddexp.reduce([x for x, _ in paths])
+        shares = sum(np.exp(x - total) * np.eye(3)[list(path)] for x, path in paths)
+        score, gradient = score - total, gradient + (np.exp(logits) * through_softmax - shares).sum(axis=0)
+    found = net.gradients(sequences)
+    assert_close([found[None], found["output/b"]], [score, gradient], 1e-4)
+
+
 def test_forward_needs_no_ctc_targets():
     assert compiled({"output": ctc()}, STREAMS).taps == []
 
@@ -175,7 +191,7 @@ def test_ctc_sums_over_all_paths(pairs):
         ({"class": "copy", "loss": "via_layer"}, "either align_layer or error_signal_layer"),
         ({"class": "copy", "loss": "sampling_loss"}, "needs a softmax or linear layer"),
         ({"class": "softmax", "loss": "sampling_loss"}, "must be 1 to 2"),
-        ({"class": "fast_bw", "align_target": "sprint"}, "RASR"),
+        ({"class": "fast_bw", "align_target": "staircase"}, "takes 'ctc', 'sprint'"),
         ({"class": "ctc_loss", "logits": "data", "targets": "data:classes", "blank_index": 3}, "cannot be class 3"),
         ({"class": "loss", "from": "data:classes", "loss_": "edit_distance"}, "no score. Set use_error"),
         ({"class": "edit_distance", "a": "data", "b": "data:classes"}, "needs labels"),

@@ -50,8 +50,8 @@ def test_a_typo_still_reads_as_one():
 @pytest.mark.parametrize(
     ("layer", "words"),
     [
-        ({"class": "kenlm"}, "RETURNN has the layer class 'kenlm', but it is not supported here. It needs the KenLM"),
-        ({"class": "softmax", "loss": "sprint"}, "RETURNN has the loss 'sprint'.* RASR"),
+        ({"class": "tile_features"}, "RETURNN has the layer class 'tile_features', but it is not supported.*Use tile"),
+        ({"class": "softmax", "loss": "generic_ce"}, "RETURNN has the loss 'generic_ce'.* Use ce"),
         ({"class": "softmax", "darc1": 0.1}, "RETURNN has the option darc1"),
         ({"class": "softmax", "loss": "ce", "loss_opts": {"debug_dump": True}}, "RETURNN has the option debug_dump"),
     ],

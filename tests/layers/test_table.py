@@ -61,16 +61,22 @@ def test_row(row):
         assert_close(turned.forward([{**sequence, "data": sequence["data"].T} for sequence in sequences]), outputs)
 
 
+def computable(registry):
+    """Ours, but for those that have no value. test_external.py is for them."""
+    ours = {name: cls for name, cls in registry.classes.items() if cls.__module__.startswith("returnn_tf.")}
+    return {name: cls for name, cls in ours.items() if not cls.__module__.endswith(".external")}
+
+
 def test_every_layer_class_has_a_row():
     under_test = [(row.layer, row.layer.get("unit")) for rows in FAMILIES.values() for row in rows]
     # A class that has a meaning only in a loop counts where it is the output of the row's unit.
     dicts = [outer for outer, _ in under_test] + [unit["output"] for _, unit in under_test if "output" in (unit or ())]
     tested = {LAYERS.find(given["class"]) for given in dicts}
-    ours = {name: cls for name, cls in LAYERS.classes.items() if cls.__module__.startswith("returnn_tf.")}
+    ours = computable(LAYERS)
     assert [name for name, cls in ours.items() if cls not in tested] == []
 
 
 def test_every_loss_has_a_row():
     tested = {LOSSES.find(row.layer["loss"]) for rows in FAMILIES.values() for row in rows if "loss" in row.layer}
-    ours = {name: cls for name, cls in LOSSES.classes.items() if cls.__module__.startswith("returnn_tf.")}
+    ours = computable(LOSSES)
     assert [name for name, cls in ours.items() if cls not in tested] == []

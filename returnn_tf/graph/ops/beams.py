@@ -5,10 +5,11 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
-from returnn_tf.graph.ops.elementwise import elementwise, where
+from returnn_tf.graph.ops.elementwise import elementwise, maximum, where
 from returnn_tf.graph.ops.layout import broadcast, gather, merge, positions, rename, shift, view
 from returnn_tf.graph.ops.reductions import reduce, top_k
-from returnn_tf.graph.value import Beam, Extent, Value
+from returnn_tf.graph.primitives.layout import Merge
+from returnn_tf.graph.value import Beam, Extent, Value, bind
 from returnn_tf.tensor import Dim
 
 
@@ -23,39 +24,56 @@ def start_beam(batch: Extent, dim: Dim) -> Beam:
 
 
 class Candidates:
-    """All pairs of a hypothesis and a label, with their scores. A pair's number is place * labels + label."""
+    """All pairs of a hypothesis and a label, with their scores. A pair's number is place * count + label.
+
+    The labels may be the frames of a sequence, as in hard attention. Its padding is impossible.
+    """
 
     def __init__(self, parent: Beam, scores: Value, labels: Dim) -> None:
         self.parent, self.labels = parent, labels
         self.table = broadcast(bare(parent.adopt(scores)), [parent.dim])
-        self.pairs = Dim.keyed((parent.dim, labels), "pairs", int(parent.dim) * int(labels))
-        self.flat = merge(self.table, [parent.dim, labels], self.pairs)
+        self.count: Value | int = labels.size or maximum(scores.extent(labels).size, 1)
+        self._scores, self._axis = self.table, labels
+        if isinstance(self.count, Value):
+            self._axis = labels.copy("padded")
+            self._scores = shift(self.table, labels, Extent(self._axis, self.count), 0, outside=-math.inf)
+        self._pairs = Dim.keyed((parent.dim, labels), "pairs", labels.size and int(parent.dim) * labels.size)
+        pairs = self._scores.extent(self._axis).derive(self._pairs, lambda n: n * int(parent.dim))
+        self._flat = bind(Merge((parent.dim, self._axis), self._pairs), self._scores, new=[pairs])
 
     def best(self, dim: Dim, but: Value | None = None) -> Value:
         """The numbers of the best pairs, best first. Where there are too few, the rest are past the last pair."""
-        flat = (
-            self.flat if but is None else where(elementwise("equal", positions(self.pairs), but), -math.inf, self.flat)
+        flat, numbers = self._flat, self._flat.extent(self._pairs).positions
+        return _best(
+            flat if but is None else where(elementwise("equal", numbers, but), -math.inf, flat), self._pairs, dim
         )
-        return _best(flat, self.pairs, dim)
 
     def best_of_each(self, dim: Dim) -> Value:
         """Equally many for each hypothesis, in the order of the hypotheses."""
         each = Dim.keyed((dim, "each"), "each", int(dim) // int(self.parent.dim))
-        numbers = _best(self.table, self.labels, each) + positions(self.parent.dim) * int(self.labels)
+        labels = _best(self._scores, self._axis, each)
+        numbers = labels + positions(self.parent.dim) * self.count
+        if (self.labels.size or 0) < int(each):
+            numbers = where(labels < self.count, numbers, int(self.parent.dim) * self.count)
         return merge(numbers, [self.parent.dim, each], dim)
 
     def take(self, numbers: Value, dim: Dim) -> tuple[Beam, Value]:
         """The beam of those pairs, and their labels."""
-        scores = gather(self.flat, numbers, self.pairs, outside=-math.inf if int(self.pairs) < int(dim) else None)
-        beam = Beam(dim, scores, self.parent, (numbers // int(self.labels)) % int(self.parent.dim))
-        chosen = view(numbers % int(self.labels), numbers.data.with_dtype("int32", self.labels))
+        scores = gather(
+            self._flat, numbers, self._pairs, outside=-math.inf if (self._pairs.size or 0) < int(dim) else None
+        )
+        if self.labels.dynamic:  # which impossible pairs were picked depends on the padding
+            numbers = where(scores > -math.inf, numbers, 0)
+        beam = Beam(dim, scores, self.parent, (numbers // self.count) % int(self.parent.dim))
+        chosen = view(numbers % self.count, numbers.data.with_dtype("int32", self.labels))
         return beam, replace(chosen, beam=beam)
 
 
 def _best(scores: Value, dim: Dim, out: Dim) -> Value:
-    if int(dim) < int(out):
-        enough = Dim.keyed((out, "enough"), dim.name, out.size)
-        scores, dim = shift(scores, dim, enough, 0, outside=-math.inf), enough
+    if (dim.size or 0) < int(out):
+        enough = Dim.keyed((out, "enough"), dim.name, dim.size and out.size)
+        room = scores.extent(dim).derive(enough, lambda n: maximum(n, int(out)))
+        scores, dim = shift(scores, dim, room, 0, outside=-math.inf), enough
     _, indices = top_k(scores, dim, out)
     return view(indices, indices.data.with_dtype("int32"))
 

@@ -27,6 +27,8 @@ FUNCTIONS = frozenset(
     {*_FLOAT_FUNCTIONS, "abs", "negative", "sign", "square", "round", "relu", "relu6", "logical_not", "stop_gradient"}
 )
 SAFE_LOG_EPSILON = 1e-20
+# Low enough to get no weight, yet finite: a sequence with no real position must not give NaN.
+NO_WEIGHT = -1e30
 
 
 def elementwise(name: str, *operands: Value | float) -> Value:
@@ -75,7 +77,7 @@ def safe_log(x: Value, eps: float = SAFE_LOG_EPSILON) -> Value:
 def log_probabilities(x: Value, input_type: str) -> Value:
     """From "prob", "log_prob" or "logits"."""
     if input_type == "logits":
-        return bind(Softmax(x.feature, log=True), x)
+        return bind(Softmax(x.feature, log=True), keep(x, valid(x, [x.feature]), NO_WEIGHT))
     return safe_log(x) if input_type == "prob" else x
 
 

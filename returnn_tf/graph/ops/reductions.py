@@ -10,15 +10,12 @@ from typing import Literal
 import numpy as np
 
 from returnn_tf.errors import UserError
-from returnn_tf.graph.ops.elementwise import cast, elementwise, maximum
+from returnn_tf.graph.ops.elementwise import NO_WEIGHT, cast, elementwise, maximum
 from returnn_tf.graph.ops.layout import broadcast, gather, rename, transpose, view
 from returnn_tf.graph.ops.masking import all_of, is_filled, keep, mask, valid
 from returnn_tf.graph.primitives.arithmetic import Dot, Linear, Reduce, Reduction, Softmax, Standardize, TopK
 from returnn_tf.graph.value import Value, bind, bind_all, constant
 from returnn_tf.tensor import Dim
-
-# Low enough to get no weight, yet finite: a sequence with no real position must not give NaN.
-NO_WEIGHT = -1e30
 
 
 def reduce(x: Value, mode: Reduction | Literal["mean"], dims: Sequence[Dim]) -> Value:
