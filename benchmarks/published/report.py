@@ -4,35 +4,29 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 from .catalogue import paper_of
+from .survey import Survey
 from .trials import Outcome
 
-Outcomes = Mapping[str, Mapping[str, Outcome]]  # by task, then by config
 
-
-def eligible(outcomes: Outcomes) -> list[str]:
-    """The configs that execute and use no feature of a fork."""
-    return [name for name, outcome in outcomes["train"].items() if outcome.stage != "execute" and not outcome.fork_only]
-
-
-def lines(outcomes: Outcomes) -> Iterator[str]:
-    training, names = outcomes["train"], eligible(outcomes)
-    executed = [name for name, outcome in training.items() if outcome.stage != "execute"]
-    yield f"{len(training)} configs, of which {len(executed)} execute, and {len(names)} of those need no fork."
-    for task, among in (("train", names), ("search", [name for name in names if training[name].has_search])):
-        passed = [outcome for name in among if (outcome := outcomes[task].get(name)) and not outcome.error]
-        lowered = [outcome for outcome in passed if outcome.stage == "lower"]
-        covered = sum(outcome.is_covered for outcome in lowered)
+def lines(survey: Survey) -> Iterator[str]:
+    training, eligible = survey.outcomes["train"], survey.eligible("train")
+    executed = sum(outcome.stage != "execute" for outcome in training.values())
+    yield f"{len(training)} configs, of which {executed} execute, and {len(eligible)} of those need no fork."
+    for task in ("train", "search"):
+        among, passed, known = survey.eligible(task), survey.passed(task), survey.known_patterns(task)
+        compiled = passed.keys() & among
+        lowering = {name for name in compiled if known.issuperset(passed[name].patterns)}
         yield (
-            f"{task}: of {len(among)}, {len(passed)} compile, and {len(lowered)} lower "
-            f"({len(lowered) / max(len(among), 1):.1%}). Of those, {covered} are covered by the others."
+            f"{task}: of {len(among)}, {len(compiled)} compile and {len(lowering)} lower "
+            f"({len(lowering) / max(len(among), 1):.1%}). {len(lowering & survey.lowered(task).keys())} were lowered "
+            "themselves, and cover the others."
         )
-    papers = {paper_of(name) for name in names}
-    stepped = {paper_of(name) for name, outcome in outcomes["step"].items() if not outcome.error}
+    papers, stepped = set(map(paper_of, eligible)), set(map(paper_of, survey.passed("step")))
     yield f"step: {len(stepped)} of {len(papers)} papers. Not: {', '.join(sorted(papers - stepped)) or 'none'}."
-    for task, by_config in outcomes.items():
+    for task, by_config in survey.outcomes.items():
         causes = defaultdict(list)
         for name, outcome in by_config.items():
             if outcome.fork_only or outcome.error:

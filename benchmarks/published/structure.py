@@ -11,6 +11,8 @@ from typing import Any
 
 from returnn_tf.errors import Place
 from returnn_tf.graph.node import Node, Wire, ancestors
+from returnn_tf.graph.primitives.layout import View
+from returnn_tf.graph.primitives.loops import Loop
 from returnn_tf.graph.primitives.sources import Source
 from returnn_tf.graph.program import Program
 from returnn_tf.tensor import Dim
@@ -21,13 +23,15 @@ _WORD = re.compile(r"[A-Za-z_]\w*")
 
 
 def patterns(program: Program, scope: Mapping[str, Any]) -> list[str]:
-    """A digest of each primitive together with its operands, and of each piece of code that the layers can reach."""
-    found = {*map(_pattern, program.nodes), *_config_code(scope)}
+    """A digest of each primitive, of each operand of a loop, and of each piece of code that the layers can reach."""
+    found = {*(_pattern(node) for node in program.nodes if not isinstance(node.op, Loop)), *_config_code(scope)}
+    for loop in (node for node in program.nodes if isinstance(node.op, Loop)):
+        found |= {_pattern(Node(View(wire.data), [wire])) + " of a loop" for wire in loop.inputs}
     return sorted({hashlib.sha256(text.encode()).hexdigest()[:10] for text in found})
 
 
 def _pattern(node: Node) -> str:
-    """Its attributes, the primitives before it, the types of their results, and how deep in loops it lies."""
+    """Its attributes, the types of its operands, and how deep in loops it lies."""
     dims: dict[Dim, int] = {}
 
     def outline(value: Any) -> Any:
@@ -43,8 +47,7 @@ def _pattern(node: Node) -> str:
         # Other strings are messages or paths.
         return value if isinstance(value, bool) or (isinstance(value, str) and value.isidentifier()) else None
 
-    operands = [(type(wire.node.op).__name__, outline(wire.data)) for wire in node.inputs]
-    return repr((outline(node.op), operands, len(node.loops)))
+    return repr((outline(node.op), [outline(wire.data) for wire in node.inputs], len(node.loops)))
 
 
 def _config_code(scope: Mapping[str, Any]) -> Iterator[str]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import traceback
-from collections.abc import Collection, Hashable, Set
+from collections.abc import Collection, Hashable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -38,7 +38,6 @@ class Outcome:
     fork_only: str | None = None
     has_search: bool = False
     patterns: list[str] = field(default_factory=list)
-    is_covered: bool = False  # not lowered itself, as each of its patterns is in a graph that was
     seconds: float = 0
 
 
@@ -46,7 +45,7 @@ class Outcome:
 class Trial:
     clone: Path
     name: str
-    lowered: Set[str] | None  # the patterns of the graphs that lowered already. None lowers nothing
+    lowers: bool
 
     def __post_init__(self) -> None:
         self.outcome = Outcome()
@@ -115,12 +114,9 @@ class Trial:
     def _lower(self, program: Program, config: Config, trained: Collection[str]) -> None:
         """Parameters are placeholders, so nothing is initialised."""
         self.outcome.stage, self.outcome.patterns = "compile", structure.patterns(program, config.typed_dict)
-        if self.lowered is None:
+        if not self.lowers:
             return
         self.outcome.stage = "lower"
-        self.outcome.is_covered = self.lowered >= set(self.outcome.patterns)
-        if self.outcome.is_covered:
-            return
         fed: dict[Source, tf.Tensor] = {}
 
         def feed(op: Source) -> tf.Tensor:
