@@ -124,7 +124,7 @@ class Trial:
             return fed[op]
 
         with tf.Graph().as_default(), seeded_draws(tf.constant(0, tf.int64)):
-            results = lower(program.wires, Environment(feed, NATIVE_OPS))
+            results = lower(program.wires, Environment(feed, NATIVE_OPS, differentiated=bool(trained)))
             weights = [x for op, x in fed.items() if isinstance(op, Parameter) and op.name in trained]
             if weights and all(gradient is None for gradient in tf.gradients(results["objective"], weights)):
                 raise UserError("No parameter gets a gradient.")
