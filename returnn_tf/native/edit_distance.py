@@ -27,7 +27,7 @@ def _by_diagonals(a: tf.Tensor, a_counts: tf.Tensor, b: tf.Tensor, b_counts: tf.
 
     tf.edit_distance would do, but it runs only on the host, and so does most arithmetic in int32.
     """
-    a, b = (tf.pad(tf.cast(labels, tf.int64), [[0, 0], [1, 0]]) for labels in (a, b))  # counted from 1
+    a, b = (tf.cast(tf.pad(labels, [[0, 0], [1, 0]]), tf.int64) for labels in (a, b))  # counted from 1
     places, ends = tf.range(tf.shape(a)[1]), a_counts + b_counts
     steps = tf.reduce_max(ends)
 

@@ -73,7 +73,11 @@ def host_only():
 
         return {kernel.device_type for kernel in kernels[node.op] if fits(kernel)} & {"CPU", "GPU", "DEFAULT"}
 
-    return lambda nodes: {node.op for node in nodes if devices(node) == {"CPU"}}
+    def name(node):
+        return f"{node.op} of {tf.as_dtype(node.attr['T'].type).name}" if "T" in node.attr else node.op
+
+    # Constants are made once. Those for the host alone are the texts of messages.
+    return lambda nodes: {name(node) for node in nodes if node.op != "Const" and devices(node) == {"CPU"}}
 
 
 def test_the_ops_of_the_cpu_library_are_noticed(host_only):
