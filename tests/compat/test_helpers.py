@@ -35,7 +35,9 @@ TENSORS = {
     "sequence_mask_time_major(n)": REAL.T,
     "flatten_with_seq_len_mask(swapaxes(x, 0, 1), n, time_major=True)": X[REAL],
     "filter_ended_scores(x[:, 0], n < 2, score_rem=-9.0)": np.array([X[0, 0], [0, -9, -9, -9]]),
-    "dense_image_warp(x[..., None], tf.ones([2, 3, 4, 2]) * [1, -0.5])[..., 0]": (X + [0.5, 0.5, 0.5, 0])[:, [0, 0, 1]],
+    "dense_image_warp(x[..., None], tf.ones([2, 3, 4, 2]) * [1, -0.5])[..., 0]": np.add(
+        X[:, [0, 0, 1]], [0.5, 0.5, 0.5, 0]
+    ),
     "compute_sampled_logits(x[0], x[0, :, 0], [[1], [2]], x[1, :2] / 9, 1, 3, 1, ([0], [[1.], [1.]], [0.5]))[0]": (
         np.take_along_axis(X[1, :2] / 9 @ X[0].T + X[0, :, 0], np.array([[1, 0], [2, 0]]), 1) - np.log([1, 0.5])
     ),

@@ -77,7 +77,8 @@ def blank_out(x, axis, most):
 
 def augment(data, network):
     x = data.placeholder
-    return network.cond_on_train(lambda: blank_out(blank_out(x, data.time_dim_axis, 4), data.feature_dim_axis, 2), lambda: x)
+    masked = lambda: blank_out(blank_out(x, data.time_dim_axis, 4), data.feature_dim_axis, 2)
+    return network.cond_on_train(masked, lambda: x)
 """
 
 
@@ -106,7 +107,8 @@ def test_values_by_epoch(loaded, pretrain, wanted):
     config = loaded(
         "from Pretrain import WrapEpochValue\n"
         "network = {'output': {'eval_locals': {'k': [WrapEpochValue(lambda epoch: epoch)]}}}\n"
-        f"pretrain = {pretrain} and dict(repetitions=2, construction_algo=lambda idx, net_dict: None if idx else net_dict)"
+        "one_stage = lambda idx, net_dict: None if idx else net_dict\n"
+        f"pretrain = {pretrain} and dict(repetitions=2, construction_algo=one_stage)"
     )
     stages = Stages(config)
     assert [stages.of(epoch).layers["output"]["eval_locals"]["k"][0] for epoch in range(1, 6)] == wanted
