@@ -40,6 +40,8 @@ class Switchboard:
     def connect(self, rank: int, link: Link) -> None:
         with self._news:
             self._links[rank], self._pulses[rank] = link, Pulse()
+            if self._verdict:
+                link.send(_OVER, self._verdict.partition("\n")[0])
         _start(self._listen, rank, link)
         if len(self._links) == 1:
             _start(self._beat)

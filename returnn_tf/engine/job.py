@@ -104,7 +104,7 @@ class Job:
 
             own = Pass(machine, self.program, map(self._checked, remaining), epoch, skip, times, on_results)
             yield own
-        done, sums, seconds = zip(*workers.exchange((own.done, dict(totals.sums), times.seconds)), strict=True)
+        done, sums, seconds = zip(*workers.exchange((own.done, dict(totals.sums), dict(times.seconds))), strict=True)
         totals.sums, times.seconds = added(sums), added(seconds)
         if not any(done):
             require_empty(self.dataset, epoch)
