@@ -47,7 +47,7 @@ def conformer(*, causal):
         linear("l5", 12),
         {"class": "gating", "activation": "identity"},
         *convolution,
-        {"class": "batch_norm", "masked_time": True},
+        {"class": "batch_norm", "masked_time": True, "update_sample_only_in_training": True},
         linear("l10", 6, "swish"),
         {"class": "eval", "from": ["l4", "l11"], "eval": "source(0) + 0.5 * source(1)"},
         linear("l12", 5, "log_softmax"),

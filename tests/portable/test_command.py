@@ -94,3 +94,27 @@ def test_each_dynamic_axis_has_its_lengths():
     }
     out = onnxruntime.InferenceSession("new/image.onnx").run(["output", "output_lengths", "output_lengths_1"], inputs)
     assert [out[0].sum((1, 2, 3)).tolist(), out[1].tolist(), out[2].tolist()] == [[3, 3], [3, 1], [1, 3]]
+
+
+def test_a_step_may_have_config_code_and_names_its_layer_if_that_is_refused(capsys):
+    def decoder(text):
+        network = DECODERS["feed-forward transducer"]
+        unit = network["output"]["unit"]
+        changed = {"raw": unit["embed"], "embed": {"class": "eval", "from": "raw", "eval": text}}
+        return network | {"output": network["output"] | {"unit": unit | changed}}
+
+    flags, clipped = ("--format", "onnx", "--steps"), decoder("tf.clip_by_value(source(0), -0.1, 0.1)")
+    assert "layer 'output/embed'" in refusal(capsys, decoder("tf.math.digamma(source(0))"), *flags)
+    assert command("export", save(clipped, Net(clipped).values), *flags) == 0
+    assert sorted(file.name for file in Path("model.onnx").iterdir()) == ["start.onnx", "step.onnx"]
+
+
+def test_a_stream_that_only_tells_the_size_of_the_batch_needs_no_lengths():
+    network = chain(linear("data:classes", 2), lstm(unit="gru", initial_state="keep_over_epoch"))
+    Path("twins.py").write_text(
+        "from returnn.tf.util.data import SpatialDim\n"
+        "time = SpatialDim('time')\n"
+        "extern_data = {key: {**x, 'same_dim_tags_as': {'t': time}} for key, x in extern_data.items()}"
+    )
+    assert command("export", save(network, Net(network).values), "twins.py", "--format", "onnx") == 0
+    assert "data_lengths" not in [x.name for x in onnxruntime.InferenceSession("model.onnx").get_inputs()]

@@ -31,7 +31,8 @@ def test_row(row):
     helpers = {"gain": {"class": "variable", "shape": (6,)}, "x": {"class": "copy", "from": "data"}, **row.helpers}
     net = Net({**helpers, "output": {"from": "x", **row.layer}}, {**STREAMS, **row.streams}, **row.settings)
     values = {**net.values, "global_step": np.int64(0)}
-    whole = function_of(net.network, {name: x.wire for name, x in layer_results(net.network, ["output"]).items()})
+    results = {name: x.wire for name, x in layer_results(net.network, ["output"]).items()}
+    whole = function_of(net.network, results, "output")
 
     def ours(inputs):
         environment = Environment(lambda op: values[op.name] if isinstance(op, Parameter) else inputs[input_name(op)])

@@ -94,7 +94,9 @@ CAUSAL = {name: chain(*layers) for name, layers in BLOCKS.items()} | {
         lstm(initial_state="keep_over_epoch"),
         {"class": "reduce", "mode": "argmax", "axis": "F"},
     ),
-    "two streams": chain(linear("data:classes", 3), {"class": "reinterpret_data", "size_base": "data"}, lstm(**{"from": ["l1", "data"]})),
+    "two streams": chain(
+        linear("data:classes", 3), {"class": "reinterpret_data", "size_base": "data"}, lstm(**{"from": ["l1", "data"]})
+    ),
     "code": chain(code("tf.nn.l2_normalize(tf.clip_by_value(source(0), -1, 1), -1)"), lstm()),
     "over features too": chain(pad(1), {**conv(2), "filter_size": (2, 3), "input_add_feature_dim": True}),
 }

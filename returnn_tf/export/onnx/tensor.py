@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -96,9 +95,10 @@ class Named:
         return self.builder.op("Max", self.builder.cast(largest, "int64"), [0])
 
     def _product(self, dims: Sequence[Dim]) -> Size:
-        static = math.prod(dim.size for dim in dims if dim.size is not None)
-        dynamic = [self.size(dim) for dim in dims if dim.size is None]
-        return functools.reduce(functools.partial(times, self.builder), dynamic, static)
+        product: Size = math.prod(dim.size for dim in dims if dim.size is not None)
+        for dim in (dim for dim in dims if dim.dynamic):
+            product = times(self.builder, product, self.size(dim))
+        return product
 
 
 def size_among(tensors: Iterable[Named], dim: Dim) -> Size:

@@ -24,6 +24,7 @@ from returnn_tf.graph.primitives.alignments import PrefixSearch
 from returnn_tf.graph.primitives.arithmetic import Reduce, TopK
 from returnn_tf.graph.primitives.indexing import Ranking
 from returnn_tf.graph.primitives.sources import Stream
+from returnn_tf.graph.program import Program
 from returnn_tf.log import log
 from returnn_tf.startup import quiet_tensorflow
 
@@ -46,7 +47,7 @@ def export(arguments: Sequence[str]) -> None:
         raise UserError(f"{path} exists. Remove it, or give another name with --output.")
     samples = _samples(config, plan, flags["--verify_on"])
 
-    machine = trained.load(plan.network, plan.program)
+    machine = plan.load(trained)
     reference = plan.reference(machine)
     with quiet_tensorflow():
         files = importlib.import_module(_FORMATS[flags["--format"]])
@@ -102,15 +103,16 @@ def _gives_its_targets(plan: Plan) -> bool:
     """As a decoder does when it is not searching."""
     streams = plan.network.extern_data.streams
     has_choice = any(layer.class_name == "choice" for layer in plan.network.traced.values())
-    reads_targets = any(not streams[key].available_for_inference for key in plan.program.streams)
+    reads_targets = any(not streams[key].available_for_inference for key in plan.streams)
     return has_choice and reads_targets and not any(wire.data.is_float for wire in plan.entry.outputs.values())
 
 
-def _samples(config: Config, plan: Plan, dataset_key: str | None) -> list[Arrays]:
+def _samples(config: Config, plan: Plan, dataset_key: str | None) -> Sequence[Arrays]:
     if dataset_key is None:
         return [random_inputs(plan.entry, lengths, seed) for lengths in _LENGTHS for seed in range(_ATTEMPTS)]
     name, spec = dataset_setting(config, dataset_key)
-    dataset, streams = open_dataset(spec, name=name, config=config), declared_streams(plan.network, plan.program)
+    reading = Program({key: plan.network.extern_data.value(key) for key in plan.streams})
+    dataset, streams = open_dataset(spec, name=name, config=config), declared_streams(plan.network, reading)
     check_streams(dataset, streams)
     inputs, samples = {key: op for key, op in plan.entry.inputs.items() if isinstance(op, Stream)}, []
     with closing(batches(dataset, 1, streams, Batching(max_seqs=3, keep_whole=True))) as remaining:
@@ -120,7 +122,7 @@ def _samples(config: Config, plan: Plan, dataset_key: str | None) -> list[Arrays
             samples.append(
                 {key: data[op.key] if op.axis is None else lengths[op.key][op.axis] for key, op in inputs.items()}
             )
-    return list(samples)
+    return samples
 
 
 def _verify(plan: Plan, calls: Mapping[str, Call], reference: Call, samples: Sequence[Arrays]) -> float:

@@ -63,7 +63,7 @@ def decoder_functions(network: Network, decoder: Decoder, layer: str) -> dict[st
     read, (scores, state) = given_names(step.values()), scored(first)
     start = scores | {name: first[key] for key, name in encoded.items() if name in read}
     start |= {NEXT + name: wire for name, wire in state.items() if name in read}
-    return {"start": function_of(network, start), "step": function_of(network, step)}
+    return {"start": function_of(network, start, layer), "step": function_of(network, step, layer)}
 
 
 def _with_one_position(known: Mapping[str, Wire]) -> dict[str, Wire]:

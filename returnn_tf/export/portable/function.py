@@ -109,24 +109,26 @@ def given_names(wires: Iterable[Wire]) -> set[str]:
 
 
 def function_of(
-    network: Network, results: Mapping[str, Wire], prepare: Callable[[Node], Node] = lambda node: node
+    network: Network, results: Mapping[str, Wire], layer: str, prepare: Callable[[Node], Node] = lambda node: node
 ) -> Function:
-    """Runs the passes, and keeps track of which layer each node is part of."""
-    needed = set(ancestors(results.values()))
-    layers = {path: layer.value.wire for path, layer in network.traced.items() if layer.value.wire.node in needed}
-    outside = {path: wire for path, wire in layers.items() if not wire.node.loops}
+    """Runs the passes, and keeps track of which layer each node is part of. Those of none count as part of `layer`."""
+    needed, layers = set(ancestors(results.values())), {path: x.value.wire for path, x in network.traced.items()}
+    outside = {path: wire for path, wire in layers.items() if wire.node in needed and not wire.node.loops}
     wires = optimize(rewrite([*outside.values(), *results.values()], lambda _, node: _sealed(prepare(node))))
+    outputs = dict(zip(results, wires[len(outside) :], strict=True))
 
     # What was in a loop has been rebuilt, and only its primitive can tell which layer of the unit it came from.
     users: dict[Primitive, set[str]] = {}
     for node, path in _first_users(layers).items():
         users.setdefault(node.op, set()).add(path)
-    owners = {}
-    for node, path in _first_users(dict(zip(outside, wires, strict=False))).items():
+    owners, paths = {}, _first_users(dict(zip(outside, wires, strict=False)))
+    for node in ancestors(outputs.values()):
+        path = paths.get(node, layer)
         inner = [other for other in users.get(node.op, ()) if other.startswith(f"{path}/") and other not in outside]
         path = inner[0] if len(inner) == 1 else path
-        owners[node] = Owner(path, network.traced[path].place)
-    return Function(dict(zip(results, wires[len(outside) :], strict=True)), owners)
+        if path in network.traced:  # a stream is not, nor is a part of a layer
+            owners[node] = Owner(path, network.traced[path].place)
+    return Function(outputs, owners)
 
 
 def _first_users(layers: Mapping[str, Wire]) -> dict[Node, str]:

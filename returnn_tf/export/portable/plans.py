@@ -4,15 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
+import numpy as np
+
 from returnn_tf.config import Config
-from returnn_tf.engine.machine import Machine
+from returnn_tf.engine.machine import Machine, TrainedModel
 from returnn_tf.export.portable import verification
 from returnn_tf.export.portable.decoding import decoder_functions
 from returnn_tf.export.portable.function import Arrays, Call, Function, function_of, layer_results
 from returnn_tf.export.streaming import chunk_function
 from returnn_tf.graph.primitives.sources import Stream
 from returnn_tf.graph.program import Program
-from returnn_tf.graph.value import Value
 from returnn_tf.network import Mode, Network, compile_network
 from returnn_tf.network.decoder import compile_decoder
 from returnn_tf.startup import start_tensorflow
@@ -22,7 +23,15 @@ class Plan:
     network: Network
     functions: Mapping[str, Function]
     entry: Function  # takes a batch of whole sequences
-    program: Program  # reads all parameters that the functions read
+
+    @property
+    def streams(self) -> list[str]:
+        return list(dict.fromkeys(op.key for op in self.entry.inputs.values() if isinstance(op, Stream)))
+
+    def load(self, trained: TrainedModel) -> Machine:
+        names = {name for function in (self.entry, *self.functions.values()) for name in function.parameters}
+        parameters = {name: info.value for name, info in self.network.parameters.items() if name in names}
+        return trained.load(self.network, Program(dict(parameters.items())))
 
     def reference(self, machine: Machine) -> Call:
         """Our own results for the inputs of `entry`."""
@@ -37,19 +46,27 @@ class Whole(Plan):
     def __init__(self, config: Config, layers: Sequence[str], *, search: bool) -> None:
         self.network = compile_network(config, Mode(search=search), outputs=layers)
         results = layer_results(self.network, layers)
-        self.entry = function_of(self.network, {name: x.wire for name, x in results.items()})
-        self.functions, self.program = {"model": self.entry}, Program(dict(results.items()))
+        self.entry = function_of(self.network, {name: x.wire for name, x in results.items()}, layers[0])
+        self.functions, self._program = {"model": self.entry}, Program(dict(results.items()))
 
     def reference(self, machine: Machine) -> Call:
-        runner = machine.runner(self.program)
+        runner, declared = machine.runner(self._program), self.network.extern_data.streams
 
         def call(inputs: Arrays) -> Arrays:
-            streams = [(op, inputs[name]) for name, op in self.entry.inputs.items() if isinstance(op, Stream)]
-            data = {op.key: array for op, array in streams if op.axis is None}
+            data, by_dim = {}, {}
+            for name, op in self.entry.inputs.items():
+                assert isinstance(op, Stream)
+                if op.axis is None:
+                    data[op.key] = inputs[name]
+                else:
+                    by_dim[declared[op.key].data.own_axes[op.axis]] = inputs[name]
+            rows = len(next(iter(inputs.values())))
+            # A stream that only tells the size of the batch has no lengths, but the runner compares those of twins.
             lengths = {
-                op.key: {o.axis: x for o, x in streams if o.key == op.key and o.axis is not None} for op, _ in streams
+                key: {axis: by_dim.get(dim, np.zeros(rows)) for axis, dim in enumerate(stream.data.own_axes)}
+                for key, stream in declared.items()
             }
-            return runner(data, lengths, [f"row {row}" for row in range(len(streams[0][1]))])
+            return runner(data, lengths, [f"row {row}" for row in range(rows)])
 
         return call
 
@@ -74,8 +91,6 @@ class Stepwise(Plan):
         self.network, decoder = compile_decoder(config, layer)
         self.functions = decoder_functions(self.network, decoder, layer)
         self.entry = self.functions["start"]
-        outputs = {(name, key): x for name, function in self.functions.items() for key, x in function.outputs.items()}
-        self.program = Program({key: Value(wire) for key, wire in outputs.items()})
 
     def reference(self, machine: Machine) -> Call:
         from returnn_tf.export.portable.tracing import caller, traced

@@ -30,7 +30,10 @@ def write(path: Path, functions: Mapping[str, Function], values: Arrays) -> None
 
 
 def read(path: Path, functions: Mapping[str, Function]) -> dict[str, Call]:
-    signatures = tf.saved_model.load(str(path)).signatures
+    try:
+        signatures = tf.saved_model.load(str(path)).signatures
+    except (tf.errors.OpError, FileNotFoundError) as error:
+        raise OSError(f"TensorFlow cannot load it from there: {' '.join(str(error).split()):.200}") from None
     return {name: caller(function, signatures[_key(name, functions)]) for name, function in functions.items()}
 
 

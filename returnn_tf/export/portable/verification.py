@@ -100,7 +100,8 @@ def next_state(outputs: Arrays) -> dict[str, np.ndarray]:
 
 def decoded(functions: Mapping[str, Function], calls: Mapping[str, Call], inputs: Arrays) -> Arrays:
     """The scores of some steps, between which hypotheses are dropped, repeated and given labels at random."""
-    rng, found = np.random.default_rng(0), {}
+    rng = np.random.default_rng(0)
+    found: dict[str, np.ndarray] = {}
     outputs = encoded = calls["start"](inputs)
     for step in range(_DECODER_STEPS + 1):
         scores = {name: x for name, x in outputs.items() if name.endswith(LOG_PROBS)}

@@ -21,7 +21,7 @@ from returnn_tf.network import Network
 
 def chunk_function(network: Network, layers: Sequence[str]) -> Function:
     results = {name: x.wire for name, x in layer_results(network, layers).items()}
-    whole = function_of(network, results, _with_histories_outside_loops)
+    whole = function_of(network, results, layers[0], _with_histories_outside_loops)
     try:
         analysis = Analysis(whole.nodes)
         for layer in layers:
@@ -29,9 +29,7 @@ def chunk_function(network: Network, layers: Sequence[str]) -> Function:
         chunk = Chunk(analysis, whole)
         outputs = with_state({name: chunk.output(wire) for name, wire in whole.outputs.items()}, chunk.next_state)
     except NotCausal as refusal:
-        error = whole.refusal(refusal.node, f"This layer cannot be streamed. {refusal.reason}")
-        error.place = error.place or network.traced[layers[0]].place
-        raise error from None
+        raise whole.refusal(refusal.node, f"This layer cannot be streamed. {refusal.reason}") from None
     return Function(dict(zip(outputs, share_equal_nodes(list(outputs.values())), strict=True)), whole.owners)
 
 

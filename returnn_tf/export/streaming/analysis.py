@@ -98,8 +98,10 @@ class Analysis:
 
     def require_complete(self, output: Wire) -> None:
         """All of the output that exists after a chunk must be final."""
-        if len(flow := self.flows.get(output, {})) != 1:
-            raise NotCausal(output.node, f"Its result must have one time axis, but is {output.data}.")
+        if not (flow := self.flows.get(output)) or tuple(flow) != output.data.own_axes[:1]:
+            raise NotCausal(
+                output.node, f"Its result must have one time axis, right after the batch, but is {output.data}."
+            )
         for progress in flow.values():
             if progress.culprit is not None:
                 mend = 'Pad only on the left, and use padding "valid", window_right 0 or attention_left_only.'

@@ -116,8 +116,8 @@ class PositionReader:
         if not {queries, keys} <= set(node.types[0].dims):
             return found
         if isinstance(op, Select):
-            condition, *branches = node.inputs
-            for holds, kept, other in ((True, *branches), (False, *branches[::-1])):
+            condition, a, b = node.inputs
+            for holds, kept, other in ((True, a, b), (False, b, a)):
                 if _is_neutral(other, neutral) and (allowed := self._where(condition, holds, queries, keys)):
                     return allowed & self.band(kept, neutral, queries, keys)
         elif isinstance(op, Softmax) and op.dim == keys and not op.log and neutral == "zero":
