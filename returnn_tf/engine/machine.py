@@ -37,10 +37,12 @@ class Replica:
         if program not in self._runners:
             from returnn_tf.backend.runner import Runner
             from returnn_tf.backend.updates import assigning
+            from returnn_tf.native.gpu_placement import warn_of_host_ops
 
             options = {"bfloat16": self._bfloat16, "differentiated": finish is not None}
             finish = finish or assigning(self.model)
             self._runners[program] = Runner(program, self.model, self._native_ops, finish, **options)
+            warn_of_host_ops(self._runners[program].function.graph)
         return self._runners[program]
 
 

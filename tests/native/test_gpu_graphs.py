@@ -1,21 +1,22 @@
 """A graph that is lowered for a GPU holds no op that would move its work to the host."""
 
-import collections
 import runpy
 from pathlib import Path
 
+import numpy as np
 import pytest
 import tensorflow as tf
 from harness import compiled, linear
 from layer_table import STREAMS
-from tensorflow.python.framework.kernels import get_all_registered_kernels
 
 from returnn_tf.backend import Environment, lower
 from returnn_tf.backend.walk import NATIVE_OPS
-from returnn_tf.config import load_config
+from returnn_tf.config import Config, load_config
+from returnn_tf.engine.machine import Machine
 from returnn_tf.engine.scores import score_results
 from returnn_tf.graph.program import Program
-from returnn_tf.native import library
+from returnn_tf.native import gpu_placement
+from returnn_tf.native.gpu_placement import host_only_ops
 from returnn_tf.network import Mode, compile_network
 
 pytestmark = pytest.mark.skipif(not tf.test.is_built_with_cuda(), reason="this TensorFlow lists no GPU kernels")
@@ -39,7 +40,7 @@ SPEECH = {
 }
 
 
-def nodes_of(network, native_ops):
+def graph_of(network, native_ops):
     """Of the output, the scores and the gradients, with those in loops and branches."""
     results = {"output": network.layers["output"].value, **score_results(network.scores)}
     if any(score.objective is not None for score in network.scores):
@@ -54,35 +55,27 @@ def nodes_of(network, native_ops):
         tensors = lower(Program(results).wires, Environment(feed, native_ops))
         if "objective" in tensors:
             tf.gradients(tensors["objective"], [x for x in fed if x.dtype.is_floating])
-    definition = graph.as_graph_def()
-    return [*definition.node, *(node for function in definition.library.function for node in function.node_def)]
+    return graph
 
 
-@pytest.fixture(scope="module")
-def host_only():
-    """Gives the ops that have a kernel for their types on the CPU alone, whoever defines them: TensorFlow or we."""
-    library.ops()
-    kernels = collections.defaultdict(list)
-    for kernel in get_all_registered_kernels().kernel:
-        kernels[kernel.op].append(kernel)
-
-    def devices(node):
-        def fits(kernel):
-            given = [(node.attr[rule.name].type, rule.allowed_values.list.type) for rule in kernel.constraint]
-            return all(not dtype or dtype in allowed for dtype, allowed in given)
-
-        return {kernel.device_type for kernel in kernels[node.op] if fits(kernel)} & {"CPU", "GPU", "DEFAULT"}
-
-    def name(node):
-        return f"{node.op} of {tf.as_dtype(node.attr['T'].type).name}" if "T" in node.attr else node.op
-
-    # Constants are made once. Those for the host alone are the texts of messages.
-    return lambda nodes: {name(node) for node in nodes if node.op != "Const" and devices(node) == {"CPU"}}
+def test_the_ops_of_the_cpu_library_are_noticed():
+    graph = graph_of(compiled(SPEECH, STREAMS, mode=Mode(score=True)), NATIVE_OPS)
+    ours = {op.type for op in graph.get_operations() if not hasattr(tf.raw_ops, op.type)}
+    assert "CtcFullSum" in ours and ours <= {name.split()[0] for name in host_only_ops(graph)}
 
 
-def test_the_ops_of_the_cpu_library_are_noticed(host_only):
-    nodes = nodes_of(compiled(SPEECH, STREAMS, mode=Mode(score=True)), NATIVE_OPS)
-    assert {"NativeLstm2", "CtcFullSum"} <= host_only(nodes)
+def test_a_job_on_a_gpu_names_what_stays_on_the_host(monkeypatch):
+    def on_host(source, **_):
+        return tf.reshape(tf.numpy_function(abs, [source(0)], tf.float32), tf.shape(source(0)))
+
+    network, warnings = compiled({"output": {"class": "eval", "from": "data", "eval": on_host}}), []
+    machine = Machine(Config({"device": "cpu"}), {"global_step": np.int64(0)})
+    monkeypatch.setattr(gpu_placement.log, "warning", warnings.append)
+    for gpus in ([], ["a GPU"], ["a GPU"]):
+        monkeypatch.setattr(tf.config, "get_visible_devices", lambda _, gpus=gpus: gpus)
+        machine.runner(Program({"output": network.layers["output"].value}))
+        assert len(warnings) == len(gpus)
+    assert warnings[0].startswith("Warning: The op PyFunc has no GPU kernel")
 
 
 @pytest.mark.parametrize(
@@ -93,19 +86,19 @@ def test_the_ops_of_the_cpu_library_are_noticed(host_only):
         pytest.param(set(), set(), marks=pytest.mark.slow),
     ],
 )
-def test_a_speech_model_with_each_lstm(host_only, native_ops, fast):
-    nodes = nodes_of(compiled(SPEECH, STREAMS, mode=Mode(train=True, score=True)), frozenset(native_ops))
-    assert {node.op for node in nodes if "Lstm" in node.op or "Cudnn" in node.op} == fast
-    assert host_only(nodes) - LSTM_OPS == set()
+def test_a_speech_model_with_each_lstm(native_ops, fast):
+    graph = graph_of(compiled(SPEECH, STREAMS, mode=Mode(train=True, score=True)), frozenset(native_ops))
+    assert {op.type for op in graph.get_operations() if "Lstm" in op.type or "Cudnn" in op.type} == fast
+    assert host_only_ops(graph) - LSTM_OPS == set()
 
 
-def test_the_search_of_an_attention_model(host_only):
+def test_the_search_of_an_attention_model():
     network = compile_network(load_config([TESTS.parent / "demos/g2p/g2p.config"]), Mode(search=True, score=True))
-    assert host_only(nodes_of(network, frozenset({"cuda_lstm"}))) - LSTM_OPS == set()
+    assert host_only_ops(graph_of(network, frozenset({"cuda_lstm"}))) - LSTM_OPS == set()
 
 
 @pytest.mark.slow
-def test_every_layer_and_loss(host_only):
+def test_every_layer_and_loss():
     gain = {"class": "variable", "shape": (6,)}
     sources = {"gain": gain, "x": {"class": "combine", "kind": "mul", "from": ["data", "gain"]}}
     found = {}
@@ -113,6 +106,6 @@ def test_every_layer_and_loss(host_only):
         for row in runpy.run_path(str(file))["ROWS"]:
             layers = {**sources, **row.helpers, "output": {"from": "x", **row.layer}}
             network = compiled(layers, {**STREAMS, **row.streams}, **{"mode": Mode(score=True), **row.settings})
-            for op in host_only(nodes_of(network, frozenset({"cuda_lstm"}))) - LSTM_OPS:
+            for op in host_only_ops(graph_of(network, frozenset({"cuda_lstm"}))) - LSTM_OPS:
                 found.setdefault(op, []).append(str(row))
-    assert found == {}
+    assert found.keys() == {"CTCBeamSearchDecoder of float32"}, found  # the exception that docs/gpu.md names
