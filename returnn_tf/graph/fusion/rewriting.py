@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias, TypeVar
 
-from returnn_tf.graph.node import Node, Wire, ancestors, apply
+from returnn_tf.graph.node import Node, OwnedBy, Wire, ancestors, apply
 from returnn_tf.graph.primitives.layout import Rename, View
 from returnn_tf.tensor import Dim
 
@@ -52,7 +52,8 @@ class Rewriting:
     def rebuild(self, nodes: Iterable[Node]) -> None:
         for node in nodes:
             if node not in self._new:
-                self._new[node] = self._replace(node)
+                with OwnedBy(node.owner):
+                    self._new[node] = self._replace(node)
 
     def _replace(self, node: Node) -> Sequence[Wire | None]:
         found = self._rule(node, self)
