@@ -14,6 +14,7 @@ from returnn_tf.backend.walk import NATIVE_OPS
 from returnn_tf.config import Config, load_config
 from returnn_tf.engine.machine import Machine
 from returnn_tf.engine.scores import score_results
+from returnn_tf.engine.team import Team
 from returnn_tf.graph.program import Program
 from returnn_tf.native import gpu_placement
 from returnn_tf.native.gpu_placement import host_only_ops
@@ -69,7 +70,9 @@ def test_a_job_on_a_gpu_names_what_stays_on_the_host(monkeypatch):
         return tf.reshape(tf.numpy_function(abs, [source(0)], tf.float32), tf.shape(source(0)))
 
     network, warnings = compiled({"output": {"class": "eval", "from": "data", "eval": on_host}}), []
-    machine = Machine(Config({"device": "cpu"}), {"global_step": np.int64(0)})
+    team = Team(config := Config())
+    team.native_ops = frozenset()
+    machine = Machine(config, {"global_step": np.int64(0)}, team)
     monkeypatch.setattr(gpu_placement.log, "warning", warnings.append)
     for gpus in ([], ["a GPU"], ["a GPU"]):
         monkeypatch.setattr(tf.config, "get_visible_devices", lambda _, gpus=gpus: gpus)
