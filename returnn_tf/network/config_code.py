@@ -81,7 +81,16 @@ def declared_type(ctx: Context, like: Data) -> Data:
             )
         elif (shared.n_out or shared.out_dim) and "shape" not in options:
             options.setdefault("dim", ctx.out_dim().size)
-        return from_options(Description, options).template(ctx.path, visible(like))
+        return _along_size_target(ctx, from_options(Description, options).template(ctx.path, visible(like)), like)
+
+
+def _along_size_target(ctx: Context, data: Data, like: Data) -> Data:
+    """Where sources have several time axes and the result one, `size_target` tells which."""
+    key = ctx.shared.size_target
+    if key is None or data.time is None or ctx.step is not None:
+        return data
+    time = ctx.scope.lookup_now(key.removeprefix("layer:") if ":" in key else f"data:{key}").value.data.time
+    return data.renamed({data.time: time}) if time and time in like.dims and time not in data.dims else data
 
 
 def custom_parameter(ctx: Context, custom: Callable[..., Any], lender: Built | None, name: str, data: Data) -> Value:

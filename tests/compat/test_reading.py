@@ -86,6 +86,15 @@ def test_out_type_names_an_axis_by_its_lengths():
     assert network.layers["output"].value.dims == network.extern_data.value("classes").dims
 
 
+def test_size_target_picks_among_the_time_axes_of_the_sources():
+    code = "source(1, auto_convert=False) + source(0, as_data=True).get_sequence_lengths()[:, None]"
+    out_type = {"shape": (None,), "dtype": "int32"}
+    layer = evaluating(code, ["data", "data:classes"], out_type=out_type, size_target="classes")
+    net = Net({"output": layer}, eager=True)
+    sequences = net.sequences([5, 1], classes=[2, 3])
+    assert_close(net.forward(sequences), [x["classes"] + len(x["data"]) for x in sequences])
+
+
 def test_the_last_state_of_a_source():
     cell = {"class": "rec", "unit": "nativelstm2", "from": "data", "n_out": 3}
     last = evaluating("self.sources[0].get_last_hidden_state(key='h')", "cell", out_type={"shape": (3,)})
