@@ -48,7 +48,7 @@ def initial_value(info: ParameterInfo, seed: int) -> np.ndarray:
     """The draw follows from the seed and the parameter's name, so that no other layer changes it."""
     rng = np.random.default_rng([seed % 2**64, zlib.crc32(info.name.encode())])
     with blame(info.place):
-        return np.require(info.initializer(info.shape, rng), info.value.dtype, "WO")
+        return np.require(info.initializer(info.shape, rng), info.value.dtype, ["W", "O"])
 
 
 def _stored_name(name: str, stored: Stored) -> str | None:

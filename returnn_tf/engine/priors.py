@@ -45,7 +45,7 @@ def compute_priors(config: Config, team: Team) -> None:
                 message = f"The layer {layer!r} gives neither probabilities nor their logarithms for {tag}."
                 raise UserError(f"{message} Name a softmax layer in forward_output_layer.", place=place)
             sums, frames = sums + values.sum(axis=0, dtype=np.float64), frames + len(values)
-    sums, frames = map(sum, zip(*team.workers.gather((sums, frames)), strict=True))
+    sums, frames = np.sum(team.workers.gather(sums), axis=0), sum(team.workers.gather(frames))
     if not team.workers.writes:
         return
     if not frames:

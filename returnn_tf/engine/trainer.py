@@ -124,7 +124,8 @@ class Trainer:
         if self._stops_if_not_finite:
             self._check_parameters(values, f"after batch {self._batches} of epoch {epoch}")
         state = State(epoch, global_step=int(values[GLOBAL_STEP]), parameters=values)
-        optimizer, kept = {}, {}
+        optimizer: Values = {}
+        kept: Values = {}
         for (number, replica), updater in zip(self._replicas(), self._updaters, strict=True):
             if number == 0 or self._saves_each_optimizer():
                 optimizer |= marked({key: np.asarray(x.numpy()) for key, x in updater.state.items()}, number)
@@ -134,7 +135,7 @@ class Trainer:
         state.optimizer, state.kept = dict(ChainMap(*optimizers)), dict(ChainMap(*all_kept))
         if not finished:
             (state.batches, *state.other_batches), state.batching = batches, self._batching_digest
-            state.sums = [(*key, total) for key, total in added(sums).items()]
+            state.sums = [(kind, layer, total) for (kind, layer), total in added(sums).items()]
         return state
 
     def _replicas(self) -> Iterable[tuple[int, Replica]]:

@@ -165,10 +165,18 @@ def with_two_cpus_for_each_worker(*folders):
 
 
 @pytest.mark.slow
-def test_two_workers_with_two_devices_each():
-    joined = prepare("joined", JOINED, max_seqs=2, num_devices=2)
+def test_two_workers_with_two_devices_each_and_a_net_that_changes():
+    growing = """
+network["hidden"] = {"class": "linear", "from": "data", "n_out": 5, "L2": 0.05}
+network["mean"] = {"class": "reduce", "from": "data", "mode": "mean", "axis": "T", "is_output_layer": True}
+accum_grad_multiple_step = 2
+
+def get_network(epoch, **_):
+    return dict(network, hidden=dict(network["hidden"], n_out=2 + epoch))
+"""
+    joined = prepare("joined", JOINED + growing, max_seqs=2, num_devices=2)
     finished(launched(2), with_two_cpus_for_each_worker, joined)
-    assert_same_result(joined, alone(prepare("reference", JOINED, max_seqs=8)))
+    assert_same_result(joined, alone(prepare("reference", JOINED + growing, max_seqs=8)))
 
 
 NESTED = """
