@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import gc
-import importlib.abc
 import os
 import sys
 from collections.abc import Iterator
@@ -34,7 +33,7 @@ def without_garbage_collection() -> Iterator[None]:
             gc.enable()
 
 
-class _Finder(importlib.abc.MetaPathFinder):
+class _Finder:
     @classmethod
     def find_spec(cls, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         spec = PathFinder.find_spec(name, path, target) if name == "tensorflow" else None

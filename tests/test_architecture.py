@@ -49,6 +49,17 @@ def test_compiling_imports_no_tensorflow():
     assert subprocess.run([sys.executable, "-c", code], cwd=ROOT, check=False).returncode == 0
 
 
+def test_our_import_hooks_let_python_clear_its_caches():
+    code = """if True:
+        import importlib, returnn
+        from returnn_tf import config, quick_import
+        quick_import.hurry_tensorflow()
+        config.load_config(["demos/12ax.config"])
+        importlib.invalidate_caches()
+    """
+    assert subprocess.run([sys.executable, "-c", code], cwd=ROOT, check=False).returncode == 0
+
+
 def test_the_wheel_has_every_package():
     setup = configparser.ConfigParser()
     setup.read(ROOT / "setup.cfg")

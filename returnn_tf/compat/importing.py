@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import builtins
-import importlib.abc
 import importlib.util
 import sys
 import sysconfig
@@ -75,7 +74,7 @@ class _ConfigCodeLoader(SourceFileLoader):
         super().exec_module(module)
 
 
-class _Adopter(importlib.abc.MetaPathFinder):
+class _Adopter:
     @classmethod
     def find_spec(cls, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         spec = PathFinder.find_spec(name, path, target) if _adopting.get() else None
