@@ -50,7 +50,7 @@ def start_tensorflow(config: Config) -> frozenset[str]:
 
     if not gpus:
         return NATIVE_OPS if library.available() else frozenset()
-    native_ops = gpu.native_ops(tuple(gpus))  # before this process takes the GPUs' memory
+    native_ops = gpu.native_ops()
     with quiet_tensorflow():
         tf.config.list_logical_devices()
     return native_ops

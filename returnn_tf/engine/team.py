@@ -47,10 +47,12 @@ class Team:
         nccl, kind = config.get("use_nccl", bool, True), config.get("device", str)
         configure_tensorflow(config)
         from returnn_tf.backend import devices
+        from returnn_tf.native import gpu
 
         with quiet_tensorflow():
             own = devices.claim_devices(placement, device_count, may_use_gpus=kind != "cpu")
             workers.agree("their devices", own, "Give each as many, with num_devices.")
+            gpu.native_ops()  # chooses now, since a strategy takes the GPUs' memory
             if workers.count > 1:
                 with own_address(placement) as address:
                     self.strategy = devices.cluster_strategy(own, workers.exchange(address), workers.rank, nccl=nccl)

@@ -37,9 +37,14 @@ class Gpu:
     number: int = field(compare=False)
 
 
+def native_ops() -> frozenset[str]:
+    """What graphs may use on the visible GPUs. Ask before this process takes their memory: the check needs some."""
+    devices = tuple(tf.config.get_visible_devices("GPU"))
+    return _chosen_for(devices) if devices else frozenset()
+
+
 @functools.cache
-def native_ops(devices: tuple[tf.config.PhysicalDevice, ...]) -> frozenset[str]:
-    """What graphs may use on these GPUs."""
+def _chosen_for(devices: tuple[tf.config.PhysicalDevice, ...]) -> frozenset[str]:
     return choose(list(dict.fromkeys(map(_describe, devices))))
 
 

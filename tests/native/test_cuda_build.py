@@ -113,8 +113,8 @@ def test_the_persistent_kernels_fit_a_multiprocessor(tmp_path):
 @needs_nvcc
 def test_kernel_and_glue_link_and_load():
     library = gpu.build_cuda_library([(8, 0)])
-    undefined = subprocess.run(["nm", "-Du", library], capture_output=True, text=True, check=True).stdout
-    assert re.findall(r" _*cuda\w+", undefined) == [], "these would run in TensorFlow's version of the CUDA runtime"
+    dynamic = subprocess.run(["nm", "-D", library], capture_output=True, text=True, check=True).stdout
+    assert re.findall(r" _*cuda\w+", dynamic) == [], "these would run in TensorFlow's version of the CUDA runtime"
 
     environment = {**os.environ, "CUDA_VISIBLE_DEVICES": "", "PYTHONPATH": f"{ROOT}:{ROOT / 'benchmarks'}"}
     child = subprocess.run([sys.executable, "-c", LOAD, library], env=environment, capture_output=True, text=True)

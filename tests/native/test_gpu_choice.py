@@ -6,8 +6,10 @@ import sys
 import pytest
 import tensorflow as tf
 
+from returnn_tf.backend import devices
 from returnn_tf.backend.walk import NATIVE_OPS
 from returnn_tf.config import Config
+from returnn_tf.engine.team import Team
 from returnn_tf.errors import UserError
 from returnn_tf.native import gpu, gpu_check, library
 from returnn_tf.native.gpu_check import Case, compare
@@ -116,15 +118,24 @@ def test_an_unknown_choice(machine):
 
 
 def test_a_job_on_gpus_gets_the_choice_and_no_op_for_the_cpu(monkeypatch):
-    devices = [tf.config.PhysicalDevice(f"/physical_device:GPU:{number}", "GPU") for number in (2, 3)]
+    visible = [tf.config.PhysicalDevice(f"/physical_device:GPU:{number}", "GPU") for number in (2, 3)]
     details, asked = {"device_name": BIG.name, "compute_capability": BIG.capability}, []
-    monkeypatch.setattr(tf.config, "get_visible_devices", lambda _: devices)
+    monkeypatch.setattr(tf.config, "get_visible_devices", lambda _: visible)
     monkeypatch.setattr(tf.config.experimental, "get_device_details", lambda _: details)
-    monkeypatch.setattr(gpu, "native_ops", gpu.native_ops.__wrapped__)
+    monkeypatch.setattr(gpu, "_chosen_for", gpu._chosen_for.__wrapped__)
     monkeypatch.setattr(gpu, "choose", lambda gpus: asked.extend(gpus) or frozenset({"cuda_lstm"}))
     assert start_tensorflow(Config({"device": "gpu"})) == {"cuda_lstm"}
     assert [(each.name, each.number) for each in asked] == [(BIG.name, 2)]
     assert start_tensorflow(Config({"device": "cpu"})) == NATIVE_OPS
+
+
+def test_a_job_on_several_gpus_checks_before_it_takes_them(monkeypatch):
+    events = []
+    monkeypatch.setattr(devices, "claim_devices", lambda *_, **__: events.append("claim") or ["GPU:0", "GPU:1"])
+    monkeypatch.setattr(gpu, "native_ops", lambda: events.append("check"))
+    monkeypatch.setattr(devices, "local_strategy", lambda *_, **__: events.append("take"))
+    Team(Config()).spread(None, 2)
+    assert events == ["claim", "check", "take"]
 
 
 @pytest.mark.slow
