@@ -54,6 +54,9 @@ class Choice(Layer):
     """With "regression" there is no beam: search passes the input on."""
     search: bool | None = None
     """Searches, or does not, in every task."""
+    add_to_beam_scores: bool | None = None
+    """For a choice that takes its target: adds that label's score to each hypothesis. By default it does if other
+    choices of its loop search."""
     prob_scale: float = 1.0
     base_beam_score_scale: float = 1.0
     random_sample_scale: float = 0.0
@@ -82,18 +85,20 @@ class Choice(Layer):
 
     inputs = "separate"
     recurrent = True
-    unsupported = ("add_to_beam_scores",)
 
     def unread(self, ctx: Context) -> Collection[str]:
         for_search = ["prefix", "explicit_search_sources", "explicit_search_source"]
         if self._is_for_decoder(ctx) and not self.score_dependent:
             return ["from", *for_search]
-        return () if self._searches(ctx) else for_search if self._samples(ctx) else ["from", *for_search]
+        reads_input = self._samples(ctx) or self._scores_target(ctx)
+        return () if self._searches(ctx) else for_search if reads_input else ["from", *for_search]
 
     def build(self, ctx: Context) -> Task[Value | None]:
         if self._is_for_decoder(ctx):
             return _exposed(ctx, self._decided(ctx))
         searches, truths = self._searches(ctx), []
+        if searches and self.add_to_beam_scores is False:
+            raise UserError("A choice that searches must add to the scores.", option="add_to_beam_scores")
         if (self.cheating or not searches) and not ctx.target_names:
             raise UserError("Without search, and with cheating, a choice reads its target. This one has none.")
         for name in ctx.target_names if self.cheating or not searches else ():
@@ -104,6 +109,8 @@ class Choice(Layer):
             truths.append(truth.value)
         if searches:
             labels = ctx.sources if self.input_type == "regression" else self._search(ctx, truths)
+        elif ctx.sources and self._scores_target(ctx):
+            labels = self._forced(ctx, truths)
         else:
             labels = [self._sampled(ctx, *pair) for pair in zip(ctx.sources, truths, strict=False)] or truths
         return _exposed(ctx, labels)
@@ -126,6 +133,29 @@ class Choice(Layer):
         self._check_sources(ctx)
         scores = [self._log_probabilities(ctx, i) for i in range(len(ctx.sources))]
         return [ctx.step.decided(name + f"_{i}" * (len(scores) > 1), x.feature, x) for i, x in enumerate(scores)]
+
+    def _scores_target(self, ctx: Context) -> bool:
+        by_default = ctx.mode.search and ctx.step is not None and ctx.step.incoming is not None
+        wanted = by_default if self.add_to_beam_scores is None else self.add_to_beam_scores
+        return wanted and self.input_type != "regression"
+
+    def _forced(self, ctx: Context, truths: list[Value]) -> list[Value]:
+        """Each hypothesis stays in its place, and goes on with the target."""
+        self._check_sources(ctx)
+        parent = beam_to_extend(ctx, *ctx.sources)
+        dim, scores = ctx.dim("beam", parent.dim.size, "beam"), parent.scores
+        for i, truth in enumerate(truths[: len(ctx.sources)]):
+            each = self._log_probabilities(ctx, i)
+            own = _scaled(ops.gather(each, truth, each.feature), self.prob_scale)
+            scores = scores + (
+                own if ctx.step is None or ctx.step.ended is None else ops.where(ctx.step.ended, 0.0, own)
+            )
+            ctx.shown.update(_search_state(ctx, parent, each, each + parent.scores))
+        places = ops.broadcast(ops.positions(dim), [ctx.batch])
+        beam = Beam(dim, ops.rename(bare(scores), {parent.dim: dim}), parent, places)
+        if ctx.step is not None:
+            ctx.step.beam = beam
+        return [replace(ops.broadcast(beam.adopt(truth), [dim]), beam=beam) for truth in truths]
 
     def _samples(self, ctx: Context) -> bool:
         return ctx.mode.train and isinstance(self.scheduled_sampling, Mapping) and bool(self.scheduled_sampling)

@@ -145,7 +145,7 @@ def _attach_loss(ctx: Context, value: Value) -> Task[None]:
                 return
         found[name] = built
     ctx.scope.record.looks_across_time |= loss.recurrent
-    if loss.takes_beam or value.beam is None:
+    if loss.counts_under_a_beam(ctx) or value.beam is None:
         target = ctx.targets[0] if loss.needs_target else value
         ctx.scope.record.losses.append(LossUse(ctx, references.resolved(loss, found), loss.subject(ctx, value), target))
 

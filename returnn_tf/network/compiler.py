@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from returnn_tf.config import Config
@@ -72,10 +72,12 @@ def compile_network(
         if not root.agenda:
             raise UserError('The network needs a layer named "output", or one with a loss or is_output_layer.')
         tasks.run(root.work_off_agenda())
-    scores = []
+    scores: list[Score] = []
     for use in record.losses:
         with blame(use.ctx.place, option="loss"), OwnedBy(f"{use.ctx.path} (loss)"):
-            scores.append(summarize(use))
+            score = summarize(use)
+        taken = any(other.layer == score.layer for other in scores)  # by the same layer outside an extra net
+        scores.append(replace(score, layer=score.path) if taken else score)
     asked_for = {name: built for name in outputs if (built := root.built[name])}
     return Network(
         extern_data,

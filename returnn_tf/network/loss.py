@@ -45,13 +45,17 @@ class Loss:
     """Has no effect: padding never counts."""
 
     needs_target: ClassVar[bool] = True
-    takes_beam: ClassVar[bool] = False  # other losses are left out where their layer has a beam
+    takes_beam: ClassVar[bool] = False  # most others are left out where their layer has a beam
     recurrent: ClassVar[bool] = False
     unsupported: ClassVar[Collection[str]] = ()
 
     def build(self, ctx: Context, output: Value, target: Value) -> Terms:
         """A loss that needs no target gets the output twice."""
         raise NotImplementedError
+
+    def counts_under_a_beam(self, ctx: Context) -> bool:
+        """In a search that is part of training, so does any loss without a target."""
+        return self.takes_beam or (ctx.mode.score and not self.needs_target)
 
     def subject(self, ctx: Context, output: Value) -> Value:
         """What `build` gets as the output. In a loop, this is called for the step, and its result is stacked."""

@@ -270,8 +270,9 @@ class Scope:
             }
             mode = replace(self.mode, search=self.mode.search or "search" in net.split("."))
             layers = {name: self.layers[name] for name in self._searched_in_training() if net == SEARCH_NET} | own
-            names: dict[str, Any] = {"path": f"{net}:", "score_prefix": f"{net}:" if own else ""}
-            self._extra_nets[net] = replace(self, layers=layers, parent=self, mode=mode, transparent=True, **names)
+            self._extra_nets[net] = replace(
+                self, layers=layers, parent=self, mode=mode, transparent=True, path=f"{net}:"
+            )
         return self._extra_nets[net]
 
     def demand_extra_nets(self) -> None:

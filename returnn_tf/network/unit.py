@@ -149,7 +149,7 @@ class Unit:
             return loop.stack(x) if step.varies(x) else x
 
         for use in record.losses if trace.path != self.ctx.mode.stepwise else ():
-            if loop.beam is None or use.loss.takes_beam:
+            if loop.beam is None or use.loss.counts_under_a_beam(use.ctx):
                 options = references.with_values(use.loss, whole)
                 outer.losses.append(LossUse(use.ctx, options, loop.stack(use.output), whole(use.target)))
         for info in record.parameters.values():

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from harness import Net, assert_close, linear
+from harness import Net, assert_close, linear, softmax
 
 from returnn_tf.compat.search import SelectSearchSourcesLayer
 from returnn_tf.compat.tf1 import tf
@@ -86,3 +86,16 @@ def test_checks_on_a_choice(error):
             net.forward(sequences)
     else:
         assert_close(net.forward(sequences), searching({"beam_size": 2}).forward(sequences))
+
+
+def test_a_choice_that_takes_its_target_adds_to_the_scores_of_a_search():
+    unit = {
+        "other": {"class": "softmax", "from": "data:source", "n_out": 4},
+        "forced": {"class": "choice", "from": "other", "target": "classes", "beam_size": 1, "search": False},
+    }
+    unit["forced"]["is_output_layer"] = True
+    net, plain = searching({"beam_size": 2}, unit), searching({"beam_size": 2})
+    sequences, (weights, bias) = net.sequences([3, 1]), (net.values[f"output/rec/other/{key}"] for key in "Wb")
+    for x, got, without in zip(sequences, net.forward(sequences), plain.forward(sequences), strict=True):
+        added = np.log(softmax(x["data"] @ weights + bias)[range(len(x["data"])), x["classes"]]).sum()
+        assert_close(possible(got), {key: score + added for key, score in possible(without).items()})
