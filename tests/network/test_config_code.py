@@ -141,11 +141,15 @@ def test_imports_that_are_refused(tmp_path, line, words):
         loaded(tmp_path, line)
 
 
-def test_dim_tags_and_arithmetic_need_no_tensorflow(tmp_path):
+def test_imports_and_code_that_only_reads_its_sources_need_no_tensorflow(tmp_path):
     (tmp_path / "config.py").write_text(
         "from returnn.tf.util.data import FeatureDim\n"
+        "from TFUtil import *\n"
+        "import tensorflow as tf\n"
+        "noisy = lambda source, **_: source(0) + tf.random_uniform([])\n"
         "extern_data = {'data': {'dim': 2}}\n"
-        "network = {'output': {'class': 'eval', 'from': 'data', 'eval': 'tf.tanh(source(0))'}}\n"
+        "network = {'output': {'class': 'eval', 'from': 'noisy', 'eval': 'tf.tanh(source(0))'}}\n"
+        "network['noisy'] = {'class': 'eval', 'from': 'data', 'eval': noisy}\n"
     )
     script = (
         "import sys; from returnn_tf.config.loading import load_config; from returnn_tf.network import *;"
