@@ -33,9 +33,9 @@ class AnyLayer:
     def __repr__(self) -> str:
         return f"<layer {self.name!r}>"
 
-    def add_param(self, param: Tensor, **_hints: Any) -> Tensor:
+    def add_param(self, param: Tensor, **hints: Any) -> Tensor:
         """Every variable is a parameter already."""
-        if _hints.get("trainable") is False or _hints.get("saveable") is False:
+        if hints.get("trainable") is False or hints.get("saveable") is False:
             raise UserError("add_param cannot freeze or hide a variable. Give `trainable` to tf.get_variable.")
         return param
 
@@ -49,7 +49,8 @@ class AnyLayer:
 
     def get_search_choices(self) -> SearchChoices | None:
         run = self.network._run
-        return run.inputs.beam and SearchChoices(run, "own beam", run.inputs.beam, run.inputs.beam.scores)
+        beam = run.inputs.beam
+        return SearchChoices(run, "own beam", beam, beam.scores) if beam else None
 
     _src_common_search_choices = property(get_search_choices)
 
@@ -62,7 +63,7 @@ class LayerView(AnyLayer):
     ) -> None:
         self.network, self.name = network, name
         self._key, self._value, self._built = key, value, built
-        self._ctx: Context | None = built and network._scope.compilation.context_of(built)
+        self._ctx: Context | None = network._scope.compilation.context_of(built) if built else None
 
     def __getattr__(self, name: str) -> Any:
         """What the layer shows of its work, and its options."""

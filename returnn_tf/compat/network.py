@@ -52,7 +52,7 @@ class NetworkView:
         scope = self._scope
         while scope.transparent and scope.parent:
             scope = scope.parent
-        return scope.parent and NetworkView(self._run, scope.parent)
+        return NetworkView(self._run, scope.parent) if scope.parent else None
 
     def get_root_network(self) -> NetworkView:
         return self if self.parent_net is None else self.parent_net.get_root_network()
@@ -94,7 +94,7 @@ class _StepInfo:
 
     def get_end_flag(self, target_search_choices: SearchChoices | None = None) -> Tensor:
         """Which rows had ended before this step."""
-        trace, beam = self.network._scope.trace, target_search_choices and target_search_choices.beam
+        trace, beam = self.network._scope.trace, target_search_choices.beam if target_search_choices else None
 
         def ended() -> Value:
             if trace is None:

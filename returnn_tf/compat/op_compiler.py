@@ -43,7 +43,9 @@ class OpCodeCompiler:
         verbose: bool = False,
     ) -> None:
         self._name, self._version, self._link_flags = base_name, code_version, list(ld_flags or ())
-        self._code = functools.reduce(lambda text, rule: re.sub(*rule, text), _RENAMED.items(), code)
+        self._code = code
+        for old, new in _RENAMED.items():
+            self._code = re.sub(old, new, self._code)
         self._flags = [f"-D{name}={value}" for name, value in (c_macro_defines or {}).items()]
         self._flags += [f"-I{path}" for path in include_paths]
         self._flags += ["-std=c++17", "-x", "c++"] if is_cpp else ["-x", "c"]

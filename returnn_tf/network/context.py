@@ -20,7 +20,7 @@ from returnn_tf.graph.step import Step
 from returnn_tf.graph.value import Extent, Value, bind
 from returnn_tf.network import dropout, parameters
 from returnn_tf.network.behavior import Change
-from returnn_tf.network.initializers import Init
+from returnn_tf.network.initializers import Init, Initializer
 from returnn_tf.network.layer import Built, Origin
 from returnn_tf.network.record import Receiver, Tap
 from returnn_tf.tensor import BATCH, Axes, Data, Dim, find_axes, find_axis
@@ -172,7 +172,13 @@ class Context:
         return f"{prefix.rstrip('/')}/".lstrip("/")
 
     def parameter(
-        self, name: str, dims: Sequence[Dim], init: Init = 0.0, *, trainable: bool = True, dtype: str = "float32"
+        self,
+        name: str,
+        dims: Sequence[Dim],
+        init: Init | Initializer = 0.0,
+        *,
+        trainable: bool = True,
+        dtype: str = "float32",
     ) -> Value:
         """The parameter LAYER/NAME. Should two of its axes be one Dim, the first becomes a copy."""
         dims = [dim.copy(f"axis{i}") if dim in dims[i + 1 :] else dim for i, dim in enumerate(dims)]
