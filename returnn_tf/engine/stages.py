@@ -70,8 +70,9 @@ class Stages:
         return len(self._pretraining)
 
     def known_ahead(self) -> list[Stage]:
-        """The stages of pretraining, which can be checked before any of them runs."""
-        return list(dict.fromkeys(self._pretraining))
+        """The stages of pretraining, which can be checked before any of them runs. Of those with one net, the first."""
+        stages = list(dict.fromkeys(self._pretraining))
+        return stages[:1] + [stage for old, stage in itertools.pairwise(stages) if not _same(old.layers, stage.layers)]
 
     def of(self, epoch: int) -> Stage:
         if epoch <= self.pretraining_epochs:

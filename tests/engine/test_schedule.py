@@ -161,3 +161,11 @@ def test_the_settings_of_a_stage_end_with_it():
 def test_mistakes_in_stages_are_named(given, message):
     with pytest.raises(UserError, match=message):
         use_stage(Config({"network": chain(), **given}), 1)
+
+
+def test_stages_that_differ_only_in_settings_are_checked_once():
+    def construct(idx, net_dict):
+        return net_dict | {"#config": {"learning_rate": idx}, "a": {"n_out": idx // 50}} if idx < 100 else None
+
+    stages = Stages(Config({"network": chain(), "pretrain": {"construction_algo": construct}}))
+    assert [stage.layers["a"] for stage in stages.known_ahead()] == [{"n_out": 0}, {"n_out": 1}, {"from": "data"}]
