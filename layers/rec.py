@@ -11,6 +11,7 @@ import numpy as np
 
 from returnn_tf.errors import UserError, blame
 from returnn_tf.graph import ops
+from returnn_tf.graph.ops.beams import sole_hypothesis
 from returnn_tf.graph.step import LoopShape
 from returnn_tf.graph.value import Extent, Value
 from returnn_tf.network import Built, Context, Init, Layer, config_code, layer
@@ -105,6 +106,8 @@ class Rec(Layer):
         limit = (yield self._limit(ctx, frames, stepwise or "end" in layers)) if open_ended else frames.counts
         if limit is None:
             return None
+        searches = frames is None and ctx.mode.search
+        limit = sole_hypothesis(limit) if searches else limit
         time = ctx.dim("time") if open_ended else frames.dim
         if frames is None and isinstance(self.axis, Dim):
             time = self.axis
@@ -117,7 +120,8 @@ class Rec(Layer):
             raise UserError("A loop that finds its own end cannot run backwards.", option="direction")
         move = self.optimize_move_layers_out
         move = ctx.config.get("optimize_move_layers_out", bool, True) if move is None else move
-        return (yield build_unit(Unit(ctx, layers, shape, ctx.input if ctx.sources else None, self.include_eos, move)))
+        source = ctx.input if ctx.sources else None
+        return (yield build_unit(Unit(ctx, layers, shape, source, self.include_eos, move, searches)))
 
     def _frames(self, ctx: Context, layers: Mapping[str, Any], stepwise: bool) -> Task[Extent | None]:
         """The axis that the loop runs over: that of its input, its `axis`, or its target. None if it finds its own."""

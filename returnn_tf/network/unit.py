@@ -10,6 +10,7 @@ from typing import Any
 from returnn_tf.errors import UserError, blame
 from returnn_tf.graph import ops
 from returnn_tf.graph.loop import FinishedLoop
+from returnn_tf.graph.ops.beams import sole_hypothesis
 from returnn_tf.graph.step import LoopShape, LoopTypes, Step
 from returnn_tf.graph.value import Value, constant
 from returnn_tf.network import references
@@ -84,6 +85,7 @@ class Unit:
     source: Value | None  # along the axis that the loop runs over
     include_eos: bool
     may_move_work: bool
+    searches: bool = False  # it starts a beam of its own
 
     def build(self) -> Task[Value]:
         """Returns the stacked "output", and makes all other layers parts of the rec layer."""
@@ -110,6 +112,8 @@ class Unit:
             return None if self.source is None or key not in (None, "source") else self._source_frame(trace)
 
         scope = unit_scope(self.ctx, self.layers, trace=trace, gate=None, record=Record(), agenda=[], own_data=source)
+        if self.searches:
+            scope.on_entry = lambda outer: replace(outer, value=sole_hypothesis(outer.value))
         scope.demand(["output", *scope.roots(), *["end"] * (self.shape.open_ended and "end" in self.layers)])
         yield scope.work_off_agenda()
         if self.shape.open_ended:

@@ -219,3 +219,22 @@ def test_self_attention_under_a_mask_sees_only_the_picked_steps():
     nets = [Net(network, STREAMS, eager=True) for network in (stepwise, whole)]
     sequences = nets[0].sequences([7, 4, 0])
     assert_close(nets[0].forward(sequences), nets[1].forward(sequences))
+
+
+def test_a_second_search_reads_a_beam_of_one_as_if_it_were_decided():
+    def two_passes(between):
+        first, second = model(choice(1)), model(choice(2), max_seq_len="max_len_from('base:between')")
+        second["output"]["unit"]["state"] = linear(["embed", "base:context"], 4, "tanh")
+        return searching(
+            {
+                "summary": first["summary"],
+                "first": {**first["output"], "include_eos": True},
+                "between": {"class": between, "from": "first/state"},
+                "context": {"class": "reduce", "from": "between", "mode": "sum", "axis": "T"},
+                "output": second["output"],
+            }
+        )
+
+    undecided, decided = two_passes("copy"), two_passes("decide")
+    sequences = decided.sequences([4, 2, 3])
+    assert_close(undecided.forward(sequences), decided.forward(sequences))

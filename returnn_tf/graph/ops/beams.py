@@ -90,3 +90,8 @@ def best_hypothesis(x: Value, beam: Beam, scores: Value) -> Value:
         if extent.lengths is not None and extent.lengths.beam is not None:
             picked = rename(picked, {dim: Extent(dim.copy("best"), extent.size, pick(extent.lengths))})
     return picked
+
+
+def sole_hypothesis(x: Value) -> Value:
+    """A beam of one needs no deciding. Any other stays."""
+    return best_hypothesis(x, x.beam, x.beam.scores) if x.beam and x.beam.dim.size == 1 else x
