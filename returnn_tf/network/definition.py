@@ -40,7 +40,7 @@ class SharedOptions:
     """A key of `extern_data` whose lengths the result has."""
     loss: str | None = None
     loss_opts: Mapping[str, Any] | None = None
-    loss_scale: float = 1.0
+    loss_scale: float | None = 1.0
     """A factor on the loss in the objective. With 0, the loss is only reported."""
     loss_only_on_non_search: bool = False
     L2: float | None = None

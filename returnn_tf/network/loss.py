@@ -114,7 +114,7 @@ def summarize(use: LossUse) -> Score:
     else:
         count = total(ops.count(positions, positions.dims) if terms.count is None else terms.count)
     score, error = (None if x is None else total(x) for x in (terms.score, terms.error))
-    objective, weight = None, options.scale * shared.loss_scale
+    objective, weight = None, options.scale * (1 if shared.loss_scale is None else shared.loss_scale)
     if score is not None and weight:
         objective = score * weight / ops.maximum(count, 1e-20) if options.use_normalized_loss else score * weight
     name = (use.ctx.scope.score_prefix + use.ctx.name).strip("\0")
