@@ -103,6 +103,7 @@ CAUSAL = {name: chain(*layers) for name, layers in BLOCKS.items()} | {
 AHEAD = {
     "backward lstm": ([lstm(direction=-1)], "runs backwards"),
     "backward gru": ([lstm(unit="gru", direction=-1)], "where the sequence ends"),
+    "strided convs": ([conv(3, "same", strides=2)] * 2, "where the sequence ends"),
     "centred conv": ([conv(3, "same")], "looks ahead"),
     "padding on the right": ([pad(2, 1), conv(4)], "looks ahead"),
     "pool of a last odd frame": ([pool("max", 2, "same")], "looks ahead"),

@@ -40,7 +40,7 @@ class Function:
     """Its graph has been through the passes. The sources are streams, `Given` inputs, parameters and constants."""
 
     outputs: Mapping[str, Wire]
-    owners: Mapping[Node, Owner]
+    owners: Mapping[Node, Owner]  # in the order of the layers, and each node after its inputs
 
     @cached_property
     def nodes(self) -> list[Node]:
@@ -122,7 +122,8 @@ def function_of(
     for node, path in _first_users(layers).items():
         users.setdefault(node.op, set()).add(path)
     owners, paths = {}, _first_users(dict(zip(outside, wires, strict=False)))
-    for node in ancestors(outputs.values()):
+    used = dict.fromkeys(ancestors(outputs.values()))
+    for node in filter(used.__contains__, paths | used):
         path = paths.get(node, layer)
         inner = [other for other in users.get(node.op, ()) if other.startswith(f"{path}/") and other not in outside]
         path = inner[0] if len(inner) == 1 else path

@@ -23,7 +23,7 @@ def chunk_function(network: Network, layers: Sequence[str]) -> Function:
     results = {name: x.wire for name, x in layer_results(network, layers).items()}
     whole = function_of(network, results, layers[0], _with_histories_outside_loops)
     try:
-        analysis = Analysis(whole.nodes)
+        analysis = Analysis(list(dict.fromkeys([*whole.owners, *whole.nodes])))  # so it stops at the first layer
         for layer in layers:
             analysis.require_complete(whole.outputs[identifier(layer)])
         chunk = Chunk(analysis, whole)

@@ -34,7 +34,7 @@ from returnn_tf.graph.primitives.sources import Positions, SizeOf, Stream
 from returnn_tf.graph.primitives.windows import Convolve, Pool, Sliding
 from returnn_tf.tensor import BATCH, Data, Dim
 
-_NEEDS_END = "It depends on where the sequence ends, which is known only after the last chunk."
+_NEEDS_END = 'It depends on where the sequence ends, as running backwards does, or padding "same" with a stride.'
 _LOOKS_AHEAD = "It looks ahead: a frame of its result needs frames that come later."
 _NOT_PROVEN = "It works along the time axis in a way that cannot be shown to be causal."
 _NEUTRALS: dict[str, Neutral] = {"sum": "zero", "max": "lowest", "logsumexp": "lowest"}
