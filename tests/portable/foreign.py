@@ -1,5 +1,6 @@
 """Uses exports as the manual says, with nothing of returnn_tf: foreign.py JOBS.pkl RESULTS.pkl"""
 
+import functools
 import pickle
 import sys
 
@@ -8,6 +9,7 @@ import numpy as np
 sys.modules["returnn_tf"] = None  # so that importing it fails
 
 
+@functools.cache
 def open_function(path, name=None):
     """Returns the function, and the shape and type of each input."""
     if path.endswith(".onnx"):

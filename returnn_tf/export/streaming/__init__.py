@@ -11,8 +11,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from returnn_tf.export.portable.function import Function, function_of, identifier, layer_results, with_state
-from returnn_tf.export.streaming.analysis import Analysis, NotCausal
+from returnn_tf.export.streaming.analysis import Analysis
 from returnn_tf.export.streaming.chunks import Chunk
+from returnn_tf.export.streaming.facts import NotCausal
 from returnn_tf.graph.node import Node
 from returnn_tf.graph.passes.sharing import share_equal_nodes
 from returnn_tf.graph.primitives.loops import Loop

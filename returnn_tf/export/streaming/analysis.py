@@ -1,75 +1,34 @@
-"""Proves a graph causal, or finds the node that is not.
-
-It reads the graph as it runs on one sequence alone, where each size is a length. A wire is then one of three things:
-fixed, a Count, or a flow, which has axes that grow with the input. What no rule covers is refused.
-"""
+"""Proves a graph causal, or finds the node that is not. Each primitive has a rule, and all else is refused."""
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 
-from returnn_tf.export.streaming.counts import FRAMES, FUNCTIONS, Count, count, fixed
-from returnn_tf.export.streaming.positions import Affine, Band, Neutral, PositionReader, constant_in
-from returnn_tf.graph.node import Node, Primitive, Wire, ancestors
+from returnn_tf.export.streaming.counts import FRAMES, Count, count
+from returnn_tf.export.streaming.facts import NEEDS_END, NOT_PROVEN, Facts, Flow, NotCausal, Progress, body_of
+from returnn_tf.export.streaming.positions import Affine, Band, Neutral
+from returnn_tf.graph.node import Node, Primitive, Wire
 from returnn_tf.graph.primitives.arithmetic import (
     CumulativeSum,
     Dot,
     Elementwise,
     Reduce,
     RequireEqual,
-    Select,
     Softmax,
 )
 from returnn_tf.graph.primitives.backward import Backward
 from returnn_tf.graph.primitives.closures import Closure
-from returnn_tf.graph.primitives.layout import Broadcast, Concat, Gather, Merge, Rename, Slice, Split, View
+from returnn_tf.graph.primitives.layout import Broadcast, Concat, Gather, Merge, Rename, Slice, Split
 from returnn_tf.graph.primitives.loops import Frame, Loop, StepIndex
 from returnn_tf.graph.primitives.opaque import Opaque
 from returnn_tf.graph.primitives.sequences import Lstm
 from returnn_tf.graph.primitives.sources import Positions, SizeOf, Stream
 from returnn_tf.graph.primitives.windows import Convolve, Pool, Sliding
-from returnn_tf.tensor import BATCH, Data, Dim
+from returnn_tf.tensor import BATCH, Dim
 
-_NEEDS_END = 'It depends on where the sequence ends, as running backwards does, or padding "same" with a stride.'
-_LOOKS_AHEAD = "It looks ahead: a frame of its result needs frames that come later."
-_NOT_PROVEN = "It works along the time axis in a way that cannot be shown to be causal."
 _NEUTRALS: dict[str, Neutral] = {"sum": "zero", "max": "lowest", "logsumexp": "lowest"}
-
-
-class NotCausal(Exception):
-    def __init__(self, node: Node, reason: str) -> None:
-        self.node, self.reason = node, reason
-
-
-@dataclass(frozen=True)
-class Progress:
-    """Of the `size` positions that an axis has so far, no later frame changes the first `ready`."""
-
-    size: Count
-    ready: Count
-    culprit: Node | None = None  # where `ready` fell behind
-
-
-Flow = Mapping[Dim, Progress]
-
-
-def body_of(loop: Node) -> list[Node]:
-    return ancestors(loop.inputs, lambda node: bool(node.loops))
-
-
-def axes_named(value: object) -> Iterator[Dim]:
-    """In the attributes of a primitive. It maps over all other axes."""
-    if isinstance(value, Dim):
-        yield value
-    elif isinstance(value, tuple):
-        for item in value:
-            yield from axes_named(item)
-    elif dataclasses.is_dataclass(value) and not isinstance(value, (Data, type)):
-        yield from axes_named(tuple(getattr(value, field.name) for field in dataclasses.fields(value)))
 
 
 def span_of(sliding: Sliding) -> int:
@@ -83,32 +42,12 @@ def _below(index: Affine, limit: Count) -> Count:
     return count("where", count("greater", limit, 0), found, 0) if index.clamped else found
 
 
-class Analysis:
+class Analysis(Facts):
     def __init__(self, nodes: Sequence[Node]) -> None:
-        self.counts: dict[Wire, Count] = {}
-        self.flows: dict[Wire, Flow] = {}
-        self.along_time: set[Node] = set()  # the nodes that move or mix positions. Others work frame by frame
-        self.bands: dict[Node, tuple[Dim, Dim, Band]] = {}  # for each that mixes keys: its queries, keys and reach
-        self._last_states: set[Wire] = set()
-        self._tests: set[Wire] = set()
-        self.positions = PositionReader(self._tests)
+        super().__init__()
         for node in nodes:
             if not node.loops:
                 self._visit(node)
-
-    def require_complete(self, output: Wire) -> None:
-        """All of the output that exists after a chunk must be final."""
-        if not (flow := self.flows.get(output)) or tuple(flow) != output.data.own_axes[:1]:
-            raise NotCausal(
-                output.node, f"Its result must have one time axis, right after the batch, but is {output.data}."
-            )
-        for progress in flow.values():
-            if progress.culprit is not None:
-                mend = 'Pad only on the left, and use padding "valid", window_right 0 or attention_left_only.'
-                raise NotCausal(progress.culprit, f"{_LOOKS_AHEAD} {mend}")
-
-    def grows(self, wire: Wire) -> bool:
-        return wire in self.counts or wire in self.flows
 
     def _visit(self, node: Node) -> None:
         op, wire = node.op, Wire(node)
@@ -140,64 +79,6 @@ class Analysis:
         elif dynamic:
             self.flows[Wire(node)] = {dynamic[0]: Progress(FRAMES, FRAMES)}
 
-    def _count(self, node: Node) -> Count:
-        op = node.op
-        if isinstance(op, (View, Broadcast)) or op == Reduce("max", (BATCH,)):
-            return self._number(node, node.inputs[0])
-        name = op.name if isinstance(op, Elementwise) else "where" if isinstance(op, Select) else None
-        if name not in FUNCTIONS:
-            raise NotCausal(node, _NEEDS_END)
-        return count(name, *(self._number(node, wire) for wire in node.inputs))
-
-    def _number(self, reader: Node, wire: Wire) -> Count:
-        if wire in self.counts:
-            return self.counts[wire]
-        if (numbers := constant_in(wire)) is None or wire.data.dtype != "int32" or numbers.size != 1:
-            raise NotCausal(reader, _NEEDS_END)
-        return fixed(int(numbers[0]))
-
-    def _size(self, reader: Node, wire: Wire) -> Count:
-        """What a `size` operand says. In what has left a loop, it may be a size for each step."""
-        size = self.counts.get(wire)
-        if size is None and (index := self.positions.affine(wire)) and index.rising and not index.clamped:
-            dim, factor = index.rising
-            size = (self.flows[wire][dim].size - 1) * factor + index.high
-        if size is None or not size.never_falls:
-            raise NotCausal(reader, "The length of its result does not simply grow with that of the input.")
-        return size.as_length()
-
-    def _progress(self, node: Node, size: Count, ready: Iterable[Count], sources: Iterable[Progress] = ()) -> Progress:
-        size = size.as_length()
-        final = functools.reduce(functools.partial(count, "minimum"), ready, size).as_length()
-        culprit = next((source.culprit for source in sources if source.culprit), node)
-        return Progress(size, final, None if final is size else culprit)
-
-    def _joint(self, node: Node, operands: Iterable[Wire]) -> dict[Dim, Progress]:
-        """A position is final when it is in all operands."""
-        by_dim: dict[Dim, list[Progress]] = {}
-        for wire in operands:
-            if wire in self.counts:
-                raise NotCausal(node, _NEEDS_END)
-            for dim, progress in self.flows.get(wire, {}).items():
-                by_dim.setdefault(dim, []).append(progress)
-        return {dim: self._progress(node, all[0].size, [x.ready for x in all], all) for dim, all in by_dim.items()}
-
-    def _only(self, node: Node, dim: Dim, operands: Iterable[Wire], others: Iterable[Wire] = ()) -> Progress:
-        """For a node that moves or mixes positions of `dim`, with no second time axis. The others must be fixed."""
-        if (flow := self._joint(node, operands)).keys() != {dim} or any(map(self.grows, others)):
-            raise NotCausal(node, _NOT_PROVEN)
-        self.along_time.add(node)
-        return flow[dim]
-
-    def _frame_by_frame(self, node: Node, operands: Iterable[Wire]) -> Flow:
-        flow = self._joint(node, operands)
-        if {BATCH, *flow}.intersection(axes_named(node.op)):
-            raise NotCausal(node, _NOT_PROVEN)
-        return flow
-
-    def _names_time(self, node: Node, dims: Iterable[Dim]) -> bool:
-        return any(dim in self.flows.get(wire, {}) for dim in dims for wire in node.inputs)
-
     @functools.singledispatchmethod
     def _flow(self, op: Primitive, node: Node) -> Flow:
         if isinstance(op, Closure):
@@ -210,10 +91,9 @@ class Analysis:
         if op.name not in ("less", "minimum") or last not in self.counts:
             return self._joint(node, node.inputs)
         index, limit = self.positions.affine(first), self.counts[last] + (op.name == "minimum")
-        if not (
-            index and index.rising and limit.never_falls and self.flows.get(first, {}).keys() == index.factors.keys()
-        ):
-            raise NotCausal(node, _NEEDS_END)
+        axes = self.flows.get(first, {}).keys()
+        if not (index and index.rising and limit.never_falls and axes == index.factors.keys()):
+            raise NotCausal(node, NEEDS_END)
         self._tests.add(Wire(node))
         return {
             dim: self._progress(node, x.size, [x.ready, _below(index, limit)], [x])
@@ -256,7 +136,7 @@ class Analysis:
             return {op.out: self._progress(node, self._size(node, size), [])}
         flow = self._joint(node, [x])
         if (source := flow.pop(op.dim, None)) is None:
-            raise NotCausal(node, _NOT_PROVEN)
+            raise NotCausal(node, NOT_PROVEN)
         self.along_time.add(node)
         ready = (source.ready - op.start).in_steps(op.step)
         return flow | {op.out: self._progress(node, self._size(node, size), [ready], [source])}
@@ -287,10 +167,10 @@ class Analysis:
         x, indices = node.inputs
         if op.dim not in self.flows.get(x, {}):
             if op.dim == BATCH:
-                raise NotCausal(node, _NOT_PROVEN)
+                raise NotCausal(node, NOT_PROVEN)
             return self._joint(node, node.inputs)
         if not ((index := self.positions.affine(indices)) and index.rising):
-            raise NotCausal(node, _NEEDS_END if indices in self.counts else _NOT_PROVEN)
+            raise NotCausal(node, NEEDS_END if indices in self.counts else NOT_PROVEN)
         source, places = self._only(node, op.dim, [x]), self._only(node, index.rising[0], [indices])
         ready = [places.ready, _below(index, source.ready)]
         return {index.rising[0]: self._progress(node, places.size, ready, [source, places])}
@@ -322,7 +202,7 @@ class Analysis:
         if op.reverse:
             raise NotCausal(node, "It looks ahead: it runs backwards, from the end of the sequence.")
         if not self.positions.is_length_mask(valid):
-            raise NotCausal(node, _NOT_PROVEN)
+            raise NotCausal(node, NOT_PROVEN)
         self._last_states.add(Wire(node, 1))
         return {op.time: self._only(node, op.time, [x, valid], [h, c])}
 
@@ -378,7 +258,7 @@ class Analysis:
                 node, "It looks ahead: each frame sees those after it. Attention needs attention_left_only."
             )
         if neutral == "lowest" and band.high < max(band.low or 0, 0):  # then some frame sees nothing but the mask
-            raise NotCausal(node, _NOT_PROVEN)
+            raise NotCausal(node, NOT_PROVEN)
         self.bands[node] = queries, keys, band
         ready = [flow[queries].ready, flow[keys].ready - band.high]
         flow[queries] = self._progress(node, flow[queries].size, ready, flow.values())

@@ -12,8 +12,9 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 
 from returnn_tf.export.portable.function import Function
-from returnn_tf.export.streaming.analysis import Analysis, NotCausal, body_of, span_of
+from returnn_tf.export.streaming.analysis import Analysis, span_of
 from returnn_tf.export.streaming.counts import FRAMES
+from returnn_tf.export.streaming.facts import NotCausal, body_of
 from returnn_tf.export.streaming.positions import Band, constant_in
 from returnn_tf.export.streaming.windows import Clock, Window, dense, largest, renamed, run, take
 from returnn_tf.graph import ops
