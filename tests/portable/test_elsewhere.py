@@ -41,7 +41,8 @@ def elsewhere(jobs):
 
 def close(got, wanted):
     for a, b in zip(got, wanted, strict=True):
-        np.testing.assert_allclose(a, b, rtol=0, atol=1e-4, equal_nan=False, strict=True)
+        assert (a.shape, a.dtype) == (b.shape, b.dtype)
+        np.testing.assert_allclose(a, b, rtol=0, atol=1e-4, equal_nan=False)
 
 
 @pytest.mark.parametrize("format", FORMATS)
