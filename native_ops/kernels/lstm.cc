@@ -14,15 +14,23 @@ constexpr Index kGates = 4;
 constexpr Index kTaskUnits = 32;   // a multiple of every panel width
 constexpr double kCellWork = 200;  // one unit's gates, in multiply-adds
 
-// Splits one step by units. Odd steps run backwards, and so begin with the weights that are still in the cache.
-template <typename Task>
-void for_unit_blocks(Team& team, Index units, Index step, double work, const Task& task) {
-  const auto block = [&](Index i) { task(i * kTaskUnits, std::min(kTaskUnits, units - i * kTaskUnits)); };
-  team.run(ceil_div(units, kTaskUnits), work, block, step % 2 != 0);
-}
+// The rows and units of one task of a step.
+struct Part {
+  Index row, rows, unit, units;
+};
 
-// With few rows, reading the weights takes longer than multiplying.
-double step_work(Index rows, Index units) { return (rows + 2.0) * units * kGates * units + kCellWork * rows * units; }
+// Odd steps run backwards, and so begin with the weights that are still in the cache.
+template <typename Task>
+void for_parts(Team& team, Index rows, Index units, Index step, const Task& task) {
+  const Index groups = row_groups(rows, MINR), blocks = ceil_div(units, kTaskUnits);
+  // With few rows, reading the weights takes longer than multiplying.
+  const double work = (rows + 2.0) * units * kGates * units + kCellWork * rows * units;
+  const auto part = [&](Index i) {
+    const Index row = rows * (i / blocks) / groups, unit = i % blocks * kTaskUnits;
+    task(Part{row, rows * (i / blocks + 1) / groups - row, unit, std::min(kTaskUnits, units - unit)});
+  };
+  team.run(groups * blocks, work, part, step % 2 != 0);
+}
 
 void fill_masked_frames(Team& team, const Lstm& lstm, const Schedule& schedule, LstmFrames<float> out, float* last_c) {
   const Index n = lstm.units, masked = lstm.frames * lstm.batch - schedule.frames.size();
@@ -54,27 +62,24 @@ void lstm_forward(const Lstm& lstm, const float* x, LstmFrames<float> out, float
   const RowList previous_y = schedule.previous(lstm.y0, out.y), previous_c = schedule.previous(lstm.c0, out.c);
   Team team;
 
-  const auto activate = [&](Index step, Index unit, Index units) {
-    const Index at = schedule.begin(step);
-    simd.lstm_cells({schedule.rows(step), units, n, previous_c.from(at, unit), gates.from(at, unit), c.from(at, unit),
-                     y.from(at, unit)});
+  const auto activate = [&](Index step, Part part) {
+    const Index at = schedule.begin(step) + part.row, unit = part.unit;
+    simd.lstm_cells({part.rows, part.units, n, previous_c.from(at, unit), gates.from(at, unit), c.from(at, unit), y.from(at, unit)});
   };
   if (schedule.steps() == 1) {  // the weights are used once, so a packed copy would not pay
-    const Index rows = schedule.rows(0);
-    multiply(team, rows, previous_y.all(), {w.all(), n, kGates * n}, inputs.all(), gates.all());
-    for_unit_blocks(team, n, 0, kCellWork * rows * n, [&](Index unit, Index units) { activate(0, unit, units); });
+    multiply(team, schedule.rows(0), previous_y.all(), {w.all(), n, kGates * n}, inputs.all(), gates.all());
+    for_parts(team, schedule.rows(0), n, 0, [&](Part part) { activate(0, part); });
   } else if (schedule.steps() > 1) {
     const auto pack_gate = [&](Index gate) { return PackedFactor(team, simd, {w.from(0, gate * n), n, n}); };
     const PackedFactor weights[kGates] = {pack_gate(0), pack_gate(1), pack_gate(2), pack_gate(3)};
     for (Index step = 0; step < schedule.steps(); ++step) {
-      const Index at = schedule.begin(step), rows = schedule.rows(step);
-      for_unit_blocks(team, n, step, step_work(rows, n), [&](Index unit, Index units) {
+      for_parts(team, schedule.rows(step), n, step, [&](Part part) {
+        const Index at = schedule.begin(step) + part.row;
         for (Index gate = 0; gate < kGates; ++gate) {
-          const Index column = gate * n + unit;
-          weights[gate].multiply(rows, previous_y.from(at, 0), unit, units, inputs.from(at, column),
-                                 gates.from(at, column));
+          const Index column = gate * n + part.unit;
+          weights[gate].multiply(part.rows, previous_y.from(at, 0), part.unit, part.units, inputs.from(at, column), gates.from(at, column));
         }
-        activate(step, unit, units);
+        activate(step, part);
       });
     }
   }
@@ -98,23 +103,24 @@ void lstm_backward(const Lstm& lstm, LstmFrames<const float> forward, const floa
   std::fill_n(d.y0, lstm.batch * n, 0.0f);
   std::copy_n(d_last_c, lstm.batch * n, d.c0);
 
-  const auto differentiate = [&](Index step, Index unit, Index units) {
-    const Index at = schedule.begin(step);
-    simd.lstm_cell_gradients({schedule.rows(step), units, n, previous_c.from(at, unit), gates.from(at, unit),
-                              c.from(at, unit), d_outputs.from(at, unit), d_state_y.from(0, unit),
-                              d_state_c.from(0, unit), d_gates.from(at, unit)});
+  const auto differentiate = [&](Index step, Part part) {
+    const Index at = schedule.begin(step) + part.row, unit = part.unit;
+    simd.lstm_cell_gradients({part.rows, part.units, n, previous_c.from(at, unit), gates.from(at, unit),
+                              c.from(at, unit), d_outputs.from(at, unit), d_state_y.from(part.row, unit),
+                              d_state_c.from(part.row, unit), d_gates.from(at, unit)});
   };
   if (schedule.steps() == 1) {
-    const Index rows = schedule.rows(0);
-    for_unit_blocks(team, n, 0, kCellWork * rows * n, [&](Index unit, Index units) { differentiate(0, unit, units); });
-    multiply(team, rows, d_gates.all(), w_transposed, {}, d_state_y.all());
+    for_parts(team, schedule.rows(0), n, 0, [&](Part part) { differentiate(0, part); });
+    multiply(team, schedule.rows(0), d_gates.all(), w_transposed, {}, d_state_y.all());
   } else if (schedule.steps() > 1) {
     const PackedFactor weights(team, simd, w_transposed);
     for (Index next = schedule.steps(); next >= 0; --next) {
-      const Index at = schedule.begin(next), rows = schedule.rows(next);
-      for_unit_blocks(team, n, next, step_work(rows, n), [&](Index unit, Index units) {
-        weights.multiply(rows, d_gates.from(at, 0), unit, units, {}, d_state_y.from(0, unit));
-        if (next > 0) differentiate(next - 1, unit, units);
+      for_parts(team, schedule.rows(std::max<Index>(next - 1, 0)), n, next, [&](Part part) {
+        const Index continued = std::min(part.rows, schedule.rows(next) - part.row);
+        if (continued > 0) {
+          weights.multiply(continued, d_gates.from(schedule.begin(next) + part.row, 0), part.unit, part.units, {}, d_state_y.from(part.row, part.unit));
+        }
+        if (next > 0) differentiate(next - 1, part);
       });
     }
   }

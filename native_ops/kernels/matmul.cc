@@ -102,7 +102,8 @@ void multiply(Team& team, Index rows, InRows a, const Factor& b, InRows addend, 
   const Simd& simd = active_simd();
   if (b.depth == 0) return simd.multiply({rows, 0, b.columns, a, {}, addend, c, bias});
 
-  const Index depth = even_part(b.depth, kBlockDepth), height = even_part(rows, kTaskRows);
+  const Index depth = even_part(b.depth, kBlockDepth), groups = row_groups(rows, b.packed ? PR : UR);
+  const Index height = ceil_div(rows, round_up(ceil_div(rows, kTaskRows), groups));
   const Index panels = ceil_div(b.columns, simd.panel_width), row_blocks = ceil_div(rows, height);
   const Index column_blocks =
       std::min(panels, round_up(ceil_div(b.columns, kBlockColumns), ceil_div(Team::size(), row_blocks)));

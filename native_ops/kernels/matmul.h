@@ -22,6 +22,11 @@ constexpr Index kBlockDepth = 320, kBlockColumns = 192;
 // The size of the fewest equal parts that are no larger than `limit`.
 inline Index even_part(Index size, Index limit) { return ceil_div(size, ceil_div(size, limit)); }
 
+// Into how many groups of at least `least` rows the threads split their work. A thread that keeps its rows from one
+// product to the next reads little that another core has written, which on a processor of several dies is slow.
+// With `least` of 8 or more, no tile is flat, and so the order of adding does not depend on the groups.
+inline Index row_groups(Index rows, Index least) { return std::clamp<Index>(rows / least, 1, Team::size()); }
+
 // Lays b out as dense panels of `width` columns, on this thread.
 Panels pack(const Factor& b, Index width, float* panels);
 

@@ -44,6 +44,7 @@ ALWAYS_INLINE void multiply_tile(const BlockProduct& p, const float* const (&a)[
   // Unrolled by the compiler: by hand, GCC spills the sums.
   _Pragma("GCC unroll 4") for (; k + kParts <= depth; k += kParts) {
     UNROLLED for (int part = 0; part < kParts; ++part) {
+      if (kRows <= 3 && kIsDense) __builtin_prefetch(panel + (k + part) * b_step + 64 * kLine);
       add_outer_product(sums[part], a, (k + part) * a_step, panel + (k + part) * b_step);
     }
   }

@@ -28,18 +28,24 @@ ALWAYS_INLINE void store_gates(float* target, Index stride, const Gates<Floats>&
   store(target + 3 * stride, gates.output, count);
 }
 
-void lstm_cells(const Cells& p) {
-  const Index stride = p.gate_stride;
+// Two passes, as the processor cannot overlap the iterations of one whose operations form a single long chain.
+void lstm_cells(const Cells& cells) {
+  const Cells p = cells;  // a copy, which no store can change
   for (Index row = 0; row < p.rows; ++row) {
-    for (Index unit = 0; unit < p.units; unit += kLanes) {
-      const Index count = p.units - unit;
-      float* gates = p.gates[row] + unit;
-      const Gates<Floats> active = activate_gates<VectorMath>(load_gates(gates, stride, count));
-      const Floats c = cell_state(active, load(p.previous_c[row] + unit, count));
-      store_gates(gates, stride, active, count);
-      store(p.c[row] + unit, c, count);
-      store(p.y[row] + unit, cell_output<VectorMath>(active, c), count);
-    }
+    float *gates = p.gates[row], *c = p.c[row];
+    const float* previous_c = p.previous_c[row];
+    for_vectors(p.units, [&](Index i, Index n) __attribute__((always_inline)) {
+      const Gates<Floats> active = activate_gates<VectorMath>(load_gates(gates + i, p.gate_stride, n));
+      store_gates(gates + i, p.gate_stride, active, n);
+      store(c + i, cell_state(active, load(previous_c + i, n)), n);
+    });
+  }
+  for (Index row = 0; row < p.rows; ++row) {
+    const float *gates = p.gates[row], *c = p.c[row];
+    float* y = p.y[row];
+    for_vectors(p.units, [&](Index i, Index n) __attribute__((always_inline)) {
+      store(y + i, cell_output<VectorMath>(load_gates(gates + i, p.gate_stride, n), load(c + i, n)), n);
+    });
   }
 }
 
