@@ -102,13 +102,14 @@ void multiply(Team& team, Index rows, InRows a, const Factor& b, InRows addend, 
   const Simd& simd = active_simd();
   if (b.depth == 0) return simd.multiply({rows, 0, b.columns, a, {}, addend, c, bias});
 
-  const Index depth = even_part(b.depth, kBlockDepth), groups = row_groups(rows, b.packed ? PR : UR);
-  const Index height = ceil_div(rows, round_up(ceil_div(rows, kTaskRows), groups));
-  const Index panels = ceil_div(b.columns, simd.panel_width), row_blocks = ceil_div(rows, height);
+  // Each group of rows has to pack all of b for itself, unless that is done already.
+  const Index row_blocks = round_up(ceil_div(rows, kTaskRows), row_groups(rows, b.packed ? 32 : 320));
+  const Index depth = even_part(b.depth, kBlockDepth), panels = ceil_div(b.columns, simd.panel_width);
   const Index column_blocks =
       std::min(panels, round_up(ceil_div(b.columns, kBlockColumns), ceil_div(Team::size(), row_blocks)));
   team.run(row_blocks * column_blocks, (rows + kCopyWork) * b.depth * b.columns, [&](Index task) {
-    const Index row = task / column_blocks * height, column_block = task % column_blocks;
+    const Index row_block = task / column_blocks, column_block = task % column_blocks;
+    const Index row = rows * row_block / row_blocks, height = rows * (row_block + 1) / row_blocks - row;
     const Index column = panels * column_block / column_blocks * simd.panel_width;
     const Index end = panels * (column_block + 1) / column_blocks * simd.panel_width;
     alignas(64) float packed[kBlockDepth * kBlockColumns];
@@ -117,7 +118,7 @@ void multiply(Team& team, Index rows, InRows a, const Factor& b, InRows addend, 
       const Index width = simd.panel_width;
       const Panels panels = b.packed ? Panels{b.packed + column * b.depth + k * width, b.depth * width, width}
                                      : pack(block, width, packed);
-      simd.multiply({std::min(height, rows - row), block.depth, block.columns, a.from(row, k), panels,
+      simd.multiply({height, block.depth, block.columns, a.from(row, k), panels,
                      (k == 0 ? addend : InRows(c)).from(row, column), c.from(row, column),
                      k == 0 && bias ? bias + column : nullptr});
     }

@@ -10,6 +10,8 @@ namespace returnn_tf {
 template <typename T>
 class RowList {
  public:
+  RowList() = default;
+
   // Rows 0 to count - 1 of a dense matrix. A stride of 0 repeats one row.
   RowList(T* data, Index stride, Index count) : starts_(count) {
     for (Index row = 0; row < count; ++row) starts_[row] = data + row * stride;

@@ -34,18 +34,20 @@ void lstm_cells(const Cells& cells) {
   for (Index row = 0; row < p.rows; ++row) {
     float *gates = p.gates[row], *c = p.c[row];
     const float* previous_c = p.previous_c[row];
-    for_vectors(p.units, [&](Index i, Index n) __attribute__((always_inline)) {
-      const Gates<Floats> active = activate_gates<VectorMath>(load_gates(gates + i, p.gate_stride, n));
-      store_gates(gates + i, p.gate_stride, active, n);
-      store(c + i, cell_state(active, load(previous_c + i, n)), n);
-    });
+    for_vectors(
+        p.units, [&](Index i, Index n) __attribute__((always_inline)) {
+          const Gates<Floats> active = activate_gates<VectorMath>(load_gates(gates + i, p.gate_stride, n));
+          store_gates(gates + i, p.gate_stride, active, n);
+          store(c + i, cell_state(active, load(previous_c + i, n)), n);
+        });
   }
   for (Index row = 0; row < p.rows; ++row) {
     const float *gates = p.gates[row], *c = p.c[row];
     float* y = p.y[row];
-    for_vectors(p.units, [&](Index i, Index n) __attribute__((always_inline)) {
-      store(y + i, cell_output<VectorMath>(load_gates(gates + i, p.gate_stride, n), load(c + i, n)), n);
-    });
+    for_vectors(
+        p.units, [&](Index i, Index n) __attribute__((always_inline)) {
+          store(y + i, cell_output<VectorMath>(load_gates(gates + i, p.gate_stride, n), load(c + i, n)), n);
+        });
   }
 }
 

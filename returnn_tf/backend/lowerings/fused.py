@@ -95,6 +95,26 @@ def _lstm_gates(op: fused.LstmGates, _: Environment, terms: Named, c: Named) -> 
     return [Named(tensor, order) for tensor in rows.lstm_gates(terms.tensor, c.laid_out(order))]
 
 
+@lowering(fused.ProjectedLstm)
+def _projected_lstm(op: fused.ProjectedLstm, _: Environment, x: Named, w_in: Named, *operands: Named) -> list[Named]:
+    (w, h, c, valid, *bias), time, gates, hidden = operands, op.lstm.time, op.lstm.gates, op.lstm.hidden
+    batch = Rows([x, h, c, valid], time, op.dim, hidden)
+    is_batch_major = x.dims == (*batch.dims, time, op.dim) and len(batch.dims) == 1
+    y, last_c = library.ops().projected_lstm(
+        x.tensor if is_batch_major else batch.flat(x, op.dim, outer=time),
+        is_batch_major,
+        w_in.laid_out((op.dim, gates)),
+        library.optional(bias[0].tensor if bias else None),
+        w.laid_out((hidden, gates)),
+        batch.flat(h, hidden),
+        batch.flat(c, hidden),
+        tf.cast(batch.flat(valid, outer=time), tf.float32),
+        start=0,
+        step=-1 if op.lstm.reverse else 1,
+    )
+    return [batch.named(y, hidden, outer=time), batch.named(last_c, hidden)]
+
+
 @lowering(fused.AdditiveEnergy)
 def _additive_energy(
     op: fused.AdditiveEnergy, _: Environment, keys: Named, queries: Named, v: Named, *valid: Named

@@ -9,17 +9,42 @@ from returnn_tf.graph.fusion.rewriting import (
     axes,
     both_orders,
     inverse,
+    is_a,
     is_float32,
     private_origin,
     renamed,
     unviewed,
 )
 from returnn_tf.graph.node import Node, Wire, apply
-from returnn_tf.graph.primitives.arithmetic import Elementwise, Linear
-from returnn_tf.graph.primitives.fused import Affine, LstmGates, Pack, Parts
+from returnn_tf.graph.primitives.arithmetic import Elementwise, Linear, Select
+from returnn_tf.graph.primitives.fused import Affine, LstmGates, Pack, Parts, ProjectedLstm
 from returnn_tf.graph.primitives.layout import Concat
-from returnn_tf.graph.primitives.sequences import LstmStep
+from returnn_tf.graph.primitives.sequences import Lstm, LstmStep
 from returnn_tf.tensor import Dim
+
+
+def read_past_masks(node: Node, graph: Rewriting) -> list[Wire] | None:
+    """A projection never reads the rows that it skips, so they need not be masked first."""
+    if not isinstance(node.op, Linear) or len(node.inputs) == 2 + node.op.biased or not is_float32(node):
+        return None
+    masked, *others = node.inputs
+    if not is_a(masked, Select) or masked.node.inputs[0] != others[-1] or axes(masked.node.inputs[1]) != axes(masked):
+        return None
+    return [apply(node.op, *(graph[wire] for wire in (masked.node.inputs[1], *others)))]
+
+
+def project_within_lstms(node: Node, graph: Rewriting) -> tuple[Wire, ...] | None:
+    """Without a gradient, the terms and gates of all frames need never be stored."""
+    if not isinstance(node.op, Lstm) or not is_float32(node):
+        return None
+    terms, *operands = node.inputs
+    if not isinstance(linear := terms.node.op, Linear) or linear.out != node.op.gates or not graph.is_private(terms):
+        return None
+    x, weights, *rest = terms.node.inputs
+    if rest[linear.biased :] not in ([], operands[-1:]) or linear.dim == node.op.time:
+        return None
+    wires = x, weights, *operands, *rest[: linear.biased]
+    return Node(ProjectedLstm(node.op, linear.dim), (graph[wire] for wire in wires)).outputs
 
 
 def project_natively(node: Node, graph: Rewriting) -> list[Wire] | None:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from returnn_tf.graph.node import Primitive
 from returnn_tf.graph.primitives.arithmetic import Dot
+from returnn_tf.graph.primitives.sequences import Lstm
 from returnn_tf.tensor import Data, Dim
 
 PACKED = Dim.keyed("packed weights", "packed")
@@ -110,6 +111,17 @@ class LstmGates(Primitive):
 
     def infer(self, *operands: Data) -> tuple[Data, ...]:
         return operands[1], operands[1]
+
+
+@dataclass(frozen=True)
+class ProjectedLstm(Primitive):
+    """(x, its weights, the other operands of `lstm`, a bias if given) -> the Lstm of the projected x."""
+
+    lstm: Lstm
+    dim: Dim
+
+    def infer(self, *operands: Data) -> tuple[Data, ...]:
+        return self.lstm.infer(operands[0].renamed({self.dim: self.lstm.gates}), *operands[2:6])
 
 
 @dataclass(frozen=True)
