@@ -51,7 +51,8 @@ def ours(case: Case) -> Trial:
         def feed(source: Any) -> tf.Tensor:
             return read[source.name] if hasattr(source, "name") else x if source.axis is None else lengths
 
-        y = lower(program.wires, Environment(feed, native_ops, differentiated=case.training))["y"]
+        frozen = {} if case.training else variables  # as in the task "forward"
+        y = lower(program.wires, Environment(feed, native_ops, differentiated=case.training, frozen=frozen))["y"]
         return tf.gradients(y, [x, *read.values()], d_y) if case.training else [y]
 
     # Traced for any number of frames and sequences, as the engine does it.

@@ -44,7 +44,9 @@ def ours(batches: int) -> Trial:
     values = Loader(config, network.parameters, init_for_train=False).values(None, None)
     values["output/rec/prob/b"][0] = -1e4  # the end label
     output = Output(network, "decision")
-    runner = Machine(config, values).runner(Program(output.results))
+    machine = Machine(config, values)
+    machine.model.freeze()
+    runner = machine.runner(Program(output.results))
     feeds = []
     for rows in sources(batches):
         lengths = np.array([len(row) for row in rows], np.int32)

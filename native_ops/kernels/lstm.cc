@@ -11,8 +11,12 @@ namespace returnn_tf {
 namespace {
 
 constexpr Index kGates = 4;
-constexpr Index kTaskUnits = 32;   // a multiple of every panel width
+constexpr Index kTaskUnits = 32;  // a multiple of every panel width
+constexpr Index kGroupRows = 16, kSmallUnits = 160;
 constexpr double kCellWork = 200;  // one unit's gates, in multiply-adds
+
+// With few rows, reading the weights takes longer than multiplying.
+double step_work(Index rows, Index units) { return (rows + 2.0) * units * kGates * units + kCellWork * rows * units; }
 
 // The rows and units of one task of a step.
 struct Part {
@@ -22,14 +26,12 @@ struct Part {
 // Odd steps run backwards, and so begin with the weights that are still in the cache.
 template <typename Task>
 void for_parts(Team& team, Index rows, Index units, Index step, const Task& task) {
-  const Index groups = row_groups(rows, 16), blocks = ceil_div(units, kTaskUnits);
-  // With few rows, reading the weights takes longer than multiplying.
-  const double work = (rows + 2.0) * units * kGates * units + kCellWork * rows * units;
+  const Index groups = row_groups(team, rows, kGroupRows), blocks = ceil_div(units, kTaskUnits);
   const auto part = [&](Index i) {
     const Index row = rows * (i / blocks) / groups, unit = i % blocks * kTaskUnits;
     task(Part{row, rows * (i / blocks + 1) / groups - row, unit, std::min(kTaskUnits, units - unit)});
   };
-  team.run(groups * blocks, work, part, step % 2 != 0);
+  team.run(groups * blocks, step_work(rows, units), part, step % 2 != 0);
 }
 
 void fill_masked_frames(Team& team, const Lstm& lstm, const Schedule& schedule, LstmFrames<float> out, float* last_c) {
@@ -56,46 +58,27 @@ struct Frames {
   OutRows gates, y, c;
 };
 
-class Recurrence {
- public:
-  Recurrence(Team& team, const Lstm& lstm, const Schedule& schedule, const Frames& frames)
-      : team_(team), n_(lstm.units), schedule_(schedule), frames_(frames), w_(lstm.w, kGates * n_, n_) {
-    // For one step, a packed copy of the weights would not pay.
-    for (Index gate = 0; gate < kGates && schedule.steps() > 1; ++gate) {
-      packed_.emplace_back(team, simd_, Factor{w_.from(0, gate * n_), n_, n_});
+// `packed` is from `pack_recurrent_weights`. If it is null, the gates hold all their terms already.
+void advance(Team& team, const Schedule& schedule, Index step, Index n, const float* packed, const Frames& frames) {
+  const Simd& simd = active_simd();
+  for_parts(team, schedule.rows(step), n, step, [&](Part part) {
+    const Index at = schedule.begin(step) + part.row, unit = part.unit;
+    for (Index gate = 0; gate < kGates && packed; ++gate) {
+      multiply_packed(simd, part.rows, n, frames.previous_y.from(at, 0),
+                      packed + gate * n * round_up(n, simd.panel_width), unit, part.units,
+                      frames.terms.from(at, gate * n + unit), frames.gates.from(at, gate * n + unit));
     }
-  }
+    simd.lstm_cells({part.rows, part.units, n, frames.previous_c.from(at, unit), frames.gates.from(at, unit),
+                     frames.c.from(at, unit), frames.y.from(at, unit)});
+  });
+}
 
-  void run(Index first_step, Index end_step) {
-    if (schedule_.steps() == 1) {
-      multiply(team_, schedule_.rows(0), frames_.previous_y, {w_.all(), n_, kGates * n_}, frames_.terms, frames_.gates);
-    }
-    for (Index step = first_step; step < end_step; ++step) {
-      for_parts(team_, schedule_.rows(step), n_, step,
-                [&](Part part) { advance(schedule_.begin(step) + part.row, part); });
-    }
+void pack_gates(Team& team, Index n, const float* w, float* packed) {
+  const RowList rows(w, kGates * n, n);
+  for (Index gate = 0; gate < kGates; ++gate) {
+    pack_whole(team, active_simd(), {rows.from(0, gate * n), n, n}, packed + gate * packed_recurrent_size(n) / kGates);
   }
-
- private:
-  void advance(Index at, Part part) const {
-    const auto [terms, previous_y, previous_c, gates, y, c] = frames_;
-    for (size_t gate = 0; gate < packed_.size(); ++gate) {
-      const Index column = gate * n_ + part.unit;
-      packed_[gate].multiply(part.rows, previous_y.from(at, 0), part.unit, part.units, terms.from(at, column),
-                             gates.from(at, column));
-    }
-    simd_.lstm_cells({part.rows, part.units, n_, previous_c.from(at, part.unit), gates.from(at, part.unit),
-                      c.from(at, part.unit), y.from(at, part.unit)});
-  }
-
-  Team& team_;
-  const Simd& simd_ = active_simd();
-  const Index n_;
-  const Schedule& schedule_;
-  const Frames frames_;
-  const RowList<const float> w_;
-  std::vector<PackedFactor> packed_;
-};
+}
 
 // The first step of each run of steps that has about `rows` real frames, and then the number of steps.
 std::vector<Index> chunks_of(const Schedule& schedule, Index rows) {
@@ -108,27 +91,13 @@ std::vector<Index> chunks_of(const Schedule& schedule, Index rows) {
   return starts;
 }
 
-}  // namespace
-
-void lstm_forward(const Lstm& lstm, const float* x, LstmFrames<float> out, float* last_c) {
-  const Index n = lstm.units;
-  const Schedule schedule(lstm);
-  const RowList terms(x, kGates * n, schedule.frames);
-  const RowList gates(out.gates, kGates * n, schedule.frames), y(out.y, n, schedule.frames),
-      c(out.c, n, schedule.frames);
-  const RowList previous_y = schedule.previous(lstm.y0, out.y), previous_c = schedule.previous(lstm.c0, out.c);
-  Team team;
-  Recurrence(team, lstm, schedule, {terms.all(), previous_y.all(), previous_c.all(), gates.all(), y.all(), c.all()})
-      .run(0, schedule.steps());
-  fill_masked_frames(team, lstm, schedule, out, last_c);
-}
-
-void projected_lstm(const Lstm& lstm, const Projection& input, float* y, float* last_c) {
-  const Index n = lstm.units, chunk_rows = std::max<Index>(384, (1 << 16) / (n + 1));
-  const Schedule schedule(lstm);
+// Writes the real frames of y. `last_c` comes in as c0.
+void run_in_chunks(Team& team, const Lstm& lstm, const Schedule& schedule, const Projection& input, float* y,
+                   float* last_c) {
+  const Index n = lstm.units, chunk_rows = n <= kSmallUnits ? 96 : 384;
   const std::vector<Index> chunks = chunks_of(schedule, chunk_rows);
   // The gates of one chunk take the place of those before, and each c that of the step before: all stays in the cache.
-  const Buffer scratch(std::min<Index>(chunk_rows + lstm.batch, schedule.frames.size()) * kGates * n);
+  const Buffer scratch(std::min<Index>(chunk_rows + schedule.rows(0), schedule.frames.size()) * kGates * n);
   RowList<const float> x;
   RowList<float> gates, c;
   for (size_t chunk = 0; chunk + 1 < chunks.size(); ++chunk) {
@@ -140,25 +109,69 @@ void projected_lstm(const Lstm& lstm, const Projection& input, float* y, float* 
     }
   }
   const RowList outputs(y, n, schedule.frames);
-  const RowList previous_y = schedule.previous(lstm.y0, y), w(input.w, kGates * n, input.width);
-  std::copy_n(lstm.c0, lstm.batch * n, last_c);
-
-  Team team;
-  Factor weights = {w.all(), input.width, kGates * n};
-  const Buffer packed(chunks.size() > 3 ? packed_size(active_simd(), weights) : 0);
-  if (chunks.size() > 3) {
-    pack_whole(team, active_simd(), weights, packed.get());
-    weights.packed = packed.get();
-  }
-  Recurrence recurrence(team, lstm, schedule,
-                        {gates.all(), previous_y.all(), c.all(), gates.all(), outputs.all(), c.all()});
+  const RowList previous_y = schedule.previous(lstm.y0, y);
+  const Frames frames = {gates.all(), previous_y.all(), c.all(), gates.all(), outputs.all(), c.all()};
   for (size_t chunk = 0; chunk + 1 < chunks.size(); ++chunk) {
     const Index first = schedule.begin(chunks[chunk]), rows = schedule.begin(chunks[chunk + 1]) - first;
-    multiply(team, rows, x.from(first, 0), weights, {}, gates.from(first, 0), input.b);
-    recurrence.run(chunks[chunk], chunks[chunk + 1]);
+    multiply(team, rows, x.from(first, 0), {{}, input.width, kGates * n, false, input.w}, {}, gates.from(first, 0),
+             input.b);
+    for (Index step = chunks[chunk]; step < chunks[chunk + 1]; ++step) advance(team, schedule, step, n, lstm.w, frames);
+  }
+}
+
+}  // namespace
+
+Index packed_recurrent_size(Index units) { return kGates * packed_size(active_simd(), {{}, units, units}); }
+
+void pack_recurrent_weights(Index units, const float* w, float* packed) {
+  Team team;
+  pack_gates(team, units, w, packed);
+}
+
+void lstm_forward(const Lstm& lstm, const float* x, LstmFrames<float> out, float* last_c) {
+  const Index n = lstm.units;
+  const Schedule schedule(lstm);
+  const RowList terms(x, kGates * n, schedule.frames);
+  const RowList gates(out.gates, kGates * n, schedule.frames), y(out.y, n, schedule.frames),
+      c(out.c, n, schedule.frames);
+  const RowList previous_y = schedule.previous(lstm.y0, out.y), previous_c = schedule.previous(lstm.c0, out.c);
+  const Frames frames = {terms.all(), previous_y.all(), previous_c.all(), gates.all(), y.all(), c.all()};
+  Team team;
+  if (schedule.steps() == 1) {  // the weights are used once, so a packed copy would not pay
+    multiply(team, schedule.rows(0), previous_y.all(), {RowList(lstm.w, kGates * n, n).all(), n, kGates * n},
+             terms.all(), gates.all());
+    advance(team, schedule, 0, n, nullptr, frames);
+  } else if (schedule.steps() > 1) {
+    const Buffer packed(packed_recurrent_size(n));
+    pack_gates(team, n, lstm.w, packed.get());
+    for (Index step = 0; step < schedule.steps(); ++step) advance(team, schedule, step, n, packed.get(), frames);
+  }
+  fill_masked_frames(team, lstm, schedule, out, last_c);
+}
+
+void projected_lstm(const Lstm& lstm, const Projection& input, float* y, float* last_c) {
+  std::copy_n(lstm.c0, lstm.batch * lstm.units, last_c);
+  const Schedule schedule(lstm);
+  Team team;
+  // Small weights fit the cache of every core. So each takes whole sequences, and never waits for another.
+  const Index groups = lstm.units <= kSmallUnits ? Index(schedule.sequences.size()) / kGroupRows : 0;
+  if (groups < 2) {
+    run_in_chunks(team, lstm, schedule, input, y, last_c);
+  } else {
+    team.run(groups, step_work(schedule.frames.size(), lstm.units), [&](Index group) {
+      std::vector<float> mask(lstm.frames * lstm.batch);
+      for (size_t row = group; row < schedule.sequences.size(); row += groups) {
+        for (size_t frame = schedule.sequences[row]; frame < mask.size(); frame += lstm.batch)
+          mask[frame] = lstm.mask[frame];
+      }
+      Lstm own = lstm;
+      own.mask = mask.data();
+      Team alone(true);
+      run_in_chunks(alone, own, Schedule(own), input, y, last_c);
+    });
   }
   for (Index frame = 0; frame < lstm.frames * lstm.batch; ++frame) {
-    if (!schedule.is_real(frame)) std::fill_n(y + frame * n, n, 0.0f);
+    if (!schedule.is_real(frame)) std::fill_n(y + frame * lstm.units, lstm.units, 0.0f);
   }
 }
 
@@ -189,13 +202,14 @@ void lstm_backward(const Lstm& lstm, LstmFrames<const float> forward, const floa
     for_parts(team, schedule.rows(0), n, 0, [&](Part part) { differentiate(0, part); });
     multiply(team, schedule.rows(0), d_gates.all(), w_transposed, {}, d_state_y.all());
   } else if (schedule.steps() > 1) {
-    const PackedFactor weights(team, simd, w_transposed);
+    const Buffer packed(packed_size(simd, w_transposed));
+    pack_whole(team, simd, w_transposed, packed.get());
     for (Index next = schedule.steps(); next >= 0; --next) {
       for_parts(team, schedule.rows(std::max<Index>(next - 1, 0)), n, next, [&](Part part) {
         const Index continued = std::min(part.rows, schedule.rows(next) - part.row);
         if (continued > 0) {
-          weights.multiply(continued, d_gates.from(schedule.begin(next) + part.row, 0), part.unit, part.units, {},
-                           d_state_y.from(part.row, part.unit));
+          multiply_packed(simd, continued, kGates * n, d_gates.from(schedule.begin(next) + part.row, 0), packed.get(),
+                          part.unit, part.units, {}, d_state_y.from(part.row, part.unit));
         }
         if (next > 0) differentiate(next - 1, part);
       });

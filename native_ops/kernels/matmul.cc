@@ -103,10 +103,10 @@ void multiply(Team& team, Index rows, InRows a, const Factor& b, InRows addend, 
   if (b.depth == 0) return simd.multiply({rows, 0, b.columns, a, {}, addend, c, bias});
 
   // Each group of rows has to pack all of b for itself, unless that is done already.
-  const Index row_blocks = round_up(ceil_div(rows, kTaskRows), row_groups(rows, b.packed ? 32 : 320));
+  const Index row_blocks = round_up(ceil_div(rows, kTaskRows), row_groups(team, rows, b.packed ? 32 : 320));
   const Index depth = even_part(b.depth, kBlockDepth), panels = ceil_div(b.columns, simd.panel_width);
   const Index column_blocks =
-      std::min(panels, round_up(ceil_div(b.columns, kBlockColumns), ceil_div(Team::size(), row_blocks)));
+      std::min(panels, round_up(ceil_div(b.columns, kBlockColumns), ceil_div(team.size(), row_blocks)));
   team.run(row_blocks * column_blocks, (rows + kCopyWork) * b.depth * b.columns, [&](Index task) {
     const Index row_block = task / column_blocks, column_block = task % column_blocks;
     const Index row = rows * row_block / row_blocks, height = rows * (row_block + 1) / row_blocks - row;
@@ -139,11 +139,6 @@ void multiply_transposed(Team& team, InRows a, Index a_columns, const Factor& b,
   }
   const Index rows = a_columns + (b_sums != nullptr);
   multiply(team, rows, RowList(transposed.get(), stride, rows).all(), b, {}, c_rows.all());
-}
-
-PackedFactor::PackedFactor(Team& team, const Simd& simd, const Factor& factor)
-    : simd_(simd), depth_(factor.depth), panels_(packed_size(simd, factor)) {
-  pack_whole(team, simd, factor, panels_.get());
 }
 
 }  // namespace returnn_tf

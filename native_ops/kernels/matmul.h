@@ -25,7 +25,9 @@ inline Index even_part(Index size, Index limit) { return ceil_div(size, ceil_div
 // Into how many groups of at least `least` rows the threads split their work. A thread that keeps its rows from one
 // product to the next reads little that another core has written, which on a processor of several dies is slow.
 // With `least` of 8 or more, no tile is flat, and so the order of adding does not depend on the groups.
-inline Index row_groups(Index rows, Index least) { return std::clamp<Index>(rows / least, 1, Team::size()); }
+inline Index row_groups(const Team& team, Index rows, Index least) {
+  return std::clamp<Index>(rows / least, 1, team.size());
+}
 
 // Lays b out as dense panels of `width` columns, on this thread.
 Panels pack(const Factor& b, Index width, float* panels);
@@ -41,22 +43,12 @@ void multiply(Team& team, Index rows, InRows a, const Factor& b, InRows addend, 
 // `b_sums` [b.columns] gets the sum of b's rows, which is the gradient of a bias. It may be null.
 void multiply_transposed(Team& team, InRows a, Index a_columns, const Factor& b, float* c, float* b_sums);
 
-// A factor that is laid out once for many products.
-class PackedFactor {
- public:
-  PackedFactor(Team& team, const Simd& simd, const Factor& factor);
-
-  // c[rows, columns] = addend + a @ factor[:, first_column:][:, :columns], on this thread.
-  // `first_column` is a multiple of the panel width.
-  void multiply(Index rows, InRows a, Index first_column, Index columns, InRows addend, OutRows c) const {
-    const Panels b = {panels_.get() + first_column * depth_, depth_ * simd_.panel_width, simd_.panel_width};
-    simd_.multiply({rows, depth_, columns, a, b, addend, c});
-  }
-
- private:
-  const Simd& simd_;
-  Index depth_;
-  Buffer panels_;
-};
+// c[rows, columns] = addend + a @ b[:, first_column:][:, :columns], on this thread, where `pack_whole` gave b.
+// `first_column` is a multiple of the panel width.
+inline void multiply_packed(const Simd& simd, Index rows, Index depth, InRows a, const float* b, Index first_column,
+                            Index columns, InRows addend, OutRows c) {
+  simd.multiply(
+      {rows, depth, columns, a, {b + first_column * depth, depth * simd.panel_width, simd.panel_width}, addend, c});
+}
 
 }  // namespace returnn_tf

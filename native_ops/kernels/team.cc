@@ -17,6 +17,8 @@ namespace {
 constexpr double kWorkPerThread = 1e5;                     // less than this is not worth handing over
 constexpr auto kSpinTime = std::chrono::microseconds(50);  // bridges the gap between two steps of a recurrence
 
+int fair_share();
+
 void relax() {
 #if defined(__x86_64__)
   __builtin_ia32_pause();
@@ -146,7 +148,7 @@ struct alignas(64) Helper {
     while (true) {
       has_offer.wait_until([&] { return state == kOffered; });
       if (!change(kOffered, kWorking)) continue;
-      job->work(seat, [&] { return seat < Team::size(); });
+      job->work(seat, [&] { return seat < fair_share(); });
       state = kIdle;
       is_done.ring();
     }
@@ -166,22 +168,25 @@ struct Pool {
   Helper helpers[kMaxThreads - 1];
 } pool;
 
+int fair_share() { return std::max(1, thread_limit() / std::max(1, pool.teams.load(std::memory_order_relaxed))); }
+
 // A forked child has none of the threads, so it starts afresh.
 [[maybe_unused]] const int fork_handler = pthread_atfork(nullptr, nullptr, [] { new (&pool) Pool; });
 
 }  // namespace
 
-Team::Team() {
+Team::Team(bool alone) : alone_(alone) {
+  if (alone) return;
   helpers_.reserve(kMaxThreads);
   ++pool.teams;
 }
 
 Team::~Team() {
   dismiss_down_to(0);
-  --pool.teams;
+  if (!alone_) --pool.teams;
 }
 
-int Team::size() { return std::max(1, thread_limit() / std::max(1, pool.teams.load(std::memory_order_relaxed))); }
+int Team::size() const { return alone_ ? 1 : fair_share(); }
 
 void Team::run_erased(Index count, double work, void (*call)(const void*, Index), const void* closure, bool backwards) {
   const int useful_threads = std::max(1.0, std::min<double>({work / kWorkPerThread, double(count), kMaxThreads}));

@@ -16,13 +16,14 @@ struct Job;
 
 class Team {
  public:
-  Team();
+  // A team within a task of another is `alone`: it runs all on the calling thread.
+  explicit Team(bool alone = false);
   ~Team();
   Team(const Team&) = delete;
   Team& operator=(const Team&) = delete;
 
   // This team's share of the threads, at this moment.
-  static int size();
+  int size() const;
 
   // Calls task(0) to task(count - 1). `work` is their cost in multiply-adds: small jobs stay on this thread.
   // From one call to the next, a thread tends to get the same tasks, and so finds their data in its cache.
@@ -48,6 +49,7 @@ class Team {
   void recruit(Job& job);
   void dismiss_down_to(size_t count);
 
+  const bool alone_;
   std::vector<Helper*> helpers_;
 };
 

@@ -100,6 +100,16 @@ ALWAYS_INLINE float max_of(Floats vector) {
   return fold(vector, [](auto a, auto b) { return a > b ? a : b; });
 }
 
+// To [-limit, limit]. NaN stays NaN.
+ALWAYS_INLINE Floats clamp(Floats x, float limit) {
+#if SIMD_LANES == 8 && defined(__AVX2__)
+  return __builtin_ia32_minps256(splat(limit), __builtin_ia32_maxps256(splat(-limit), x));
+#else
+  x = x > limit ? splat(limit) : x;
+  return x < -limit ? splat(-limit) : x;
+#endif
+}
+
 // exp(x) = power * (1 + rest), where `power` is 2^n.
 struct Exponential {
   Floats power, rest;
@@ -111,8 +121,7 @@ constexpr float kLargestExponent = 87;
 ALWAYS_INLINE Exponential exponential(Floats x) {
   constexpr float kRounder = 0x1.8p23f;  // adding it leaves the nearest integer in the low bits
   constexpr float kLn2High = 0x1.62ep-1f, kLn2Low = 0.6931471805599453 - kLn2High;
-  x = x > kLargestExponent ? splat(kLargestExponent) : x;
-  x = x < -kLargestExponent ? splat(-kLargestExponent) : x;
+  x = clamp(x, kLargestExponent);
   const Floats rounded = x * 1.442695041f + kRounder, n = rounded - kRounder;
   const Floats r = x - n * kLn2High - n * kLn2Low;
   const Floats taylor = 1 / 2.f + r * (1 / 6.f + r * (1 / 24.f + r * (1 / 120.f + r * (1 / 720.f + r * (1 / 5040.f)))));

@@ -8,7 +8,7 @@ import os
 import shutil
 import tempfile
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -27,6 +27,11 @@ class Model:
         self.device = device
         with tf.device(device):
             self.variables = {name: tf.Variable(value, trainable=False) for name, value in values.items()}
+        self.frozen: dict[str, tf.Variable] = {}
+
+    def freeze(self, but: Collection[str] = ()) -> None:
+        """Promises that the variables never change, so that graphs may compute from them while they are traced."""
+        self.frozen = {name: variable for name, variable in self.variables.items() if name not in but}
 
     @property
     def global_step(self) -> tf.Variable:

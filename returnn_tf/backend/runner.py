@@ -65,7 +65,7 @@ class Runner:
                 return read[op.name] if isinstance(op, Parameter) else fed[_key(op)]
 
             with seeded_draws(seed):
-                results = lower(program.wires, Environment(feed, native_ops, bfloat16, differentiated))
+                results = lower(program.wires, Environment(feed, native_ops, bfloat16, differentiated, model.frozen))
                 results = finish(results, read) if finish else results
             self._keys = list(results)
             return list(results.values())

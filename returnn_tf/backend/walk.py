@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections import ChainMap
 from collections.abc import Callable, Iterable, Mapping, MutableMapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import tensorflow as tf
@@ -30,6 +30,7 @@ class Environment:
     native_ops: frozenset[str] = frozenset()  # of NATIVE_OPS. All else takes its form in stock ops
     bfloat16: bool = False  # for products
     differentiated: bool = True  # whether the results may get a gradient
+    frozen: Mapping[str, tf.Variable] = field(default_factory=dict)  # parameters that keep their values for good
 
     def runs_natively(self, name: str, x: Named) -> bool:
         return name in self.native_ops and x.tensor.dtype == tf.float32

@@ -91,4 +91,7 @@ class TrainedModel:
         stored = open_checkpoint(self._config, self._checkpoint)
         source = self._checkpoint and self._checkpoint.prefix
         values = loader.values(stored, source, only=[*program.parameters, *network.assignments])
-        return Machine(self._config, values, self._team)
+        machine = Machine(self._config, values, self._team)
+        for replica in machine.replicas:
+            replica.model.freeze(but=network.assignments)
+        return machine

@@ -8,8 +8,11 @@ import tensorflow as tf
 
 from returnn_tf.backend.lowerings.sequences import Rows
 from returnn_tf.backend.tensor import Named, joint_order
-from returnn_tf.backend.walk import Environment, lowering
+from returnn_tf.backend.walk import Environment, Walk, control_lowering, lowering
+from returnn_tf.graph.node import Node, ancestors
 from returnn_tf.graph.primitives import fused
+from returnn_tf.graph.primitives.opaque import Opaque
+from returnn_tf.graph.primitives.sources import Constant, Parameter, Source
 from returnn_tf.native import copies, library, linear, products, rows
 from returnn_tf.tensor import Dim
 
@@ -42,9 +45,25 @@ def _affine(op: fused.Affine, _: Environment, x: Named, weights: Named, *rest: N
     return Named(y, order)
 
 
-@lowering(fused.Pack)
-def _pack(op: fused.Pack, _: Environment, weights: Named) -> Named:
-    return Named(linear.pack(weights.laid_out((op.dim, op.out)), transposed=op.transposed), (fused.PACKED,))
+@control_lowering(fused.Pack)
+def _pack(op: fused.Pack, node: Node, walk: Walk) -> Named:
+    """Weights that never change are packed now, and not by each run of the graph."""
+    frozen = walk.environment.frozen
+    sources = [other.op for other in ancestors(node.inputs) if isinstance(other.op, (Source, Opaque))]
+    if (
+        not all(isinstance(x, Constant) or (isinstance(x, Parameter) and x.name in frozen) for x in sources)
+        or node.loops
+    ):
+        return _packed(op, walk[node.inputs[0]])
+    with tf.init_scope():
+        return _packed(op, *Walk(Environment(lambda x: frozen[x.name])).compute(node.inputs))  # type: ignore[attr-defined]
+
+
+def _packed(op: fused.Pack, weights: Named) -> Named:
+    matrix = weights.laid_out((op.dim, op.out))
+    if op.reader == "recurrence":
+        return Named(library.ops().pack_recurrent_weights(matrix), (fused.PACKED,))
+    return Named(linear.pack(matrix, transposed=op.reader == "gradient"), (fused.PACKED,))
 
 
 @lowering(fused.Contract)
@@ -97,19 +116,18 @@ def _lstm_gates(op: fused.LstmGates, _: Environment, terms: Named, c: Named) -> 
 
 @lowering(fused.ProjectedLstm)
 def _projected_lstm(op: fused.ProjectedLstm, _: Environment, x: Named, w_in: Named, *operands: Named) -> list[Named]:
-    (w, h, c, valid, *bias), time, gates, hidden = operands, op.lstm.time, op.lstm.gates, op.lstm.hidden
+    (w, h, c, valid, *bias), time, hidden = operands, op.lstm.time, op.lstm.hidden
     batch = Rows([x, h, c, valid], time, op.dim, hidden)
     is_batch_major = x.dims == (*batch.dims, time, op.dim) and len(batch.dims) == 1
     y, last_c = library.ops().projected_lstm(
         x.tensor if is_batch_major else batch.flat(x, op.dim, outer=time),
         is_batch_major,
-        w_in.laid_out((op.dim, gates)),
+        w_in.tensor,
         library.optional(bias[0].tensor if bias else None),
-        w.laid_out((hidden, gates)),
+        w.tensor,
         batch.flat(h, hidden),
         batch.flat(c, hidden),
         tf.cast(batch.flat(valid, outer=time), tf.float32),
-        start=0,
         step=-1 if op.lstm.reverse else 1,
     )
     return [batch.named(y, hidden, outer=time), batch.named(last_c, hidden)]

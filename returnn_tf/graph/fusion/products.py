@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from typing import Literal
 
 from returnn_tf.graph.fusion.rewriting import (
     Rewriting,
@@ -27,7 +28,7 @@ def read_past_masks(node: Node, graph: Rewriting) -> list[Wire] | None:
     """A projection never reads the rows that it skips, so they need not be masked first."""
     if not isinstance(node.op, Linear) or len(node.inputs) == 2 + node.op.biased or not is_float32(node):
         return None
-    masked, *others = node.inputs
+    masked, others = unviewed(node.inputs[0]), node.inputs[1:]
     if not is_a(masked, Select) or masked.node.inputs[0] != others[-1] or axes(masked.node.inputs[1]) != axes(masked):
         return None
     return [apply(node.op, *(graph[wire] for wire in (masked.node.inputs[1], *others)))]
@@ -37,14 +38,18 @@ def project_within_lstms(node: Node, graph: Rewriting) -> tuple[Wire, ...] | Non
     """Without a gradient, the terms and gates of all frames need never be stored."""
     if not isinstance(node.op, Lstm) or not is_float32(node):
         return None
-    terms, *operands = node.inputs
+    terms, recurrent, *operands = node.inputs
     if not isinstance(linear := terms.node.op, Linear) or linear.out != node.op.gates or not graph.is_private(terms):
         return None
     x, weights, *rest = terms.node.inputs
     if rest[linear.biased :] not in ([], operands[-1:]) or linear.dim == node.op.time:
         return None
-    wires = x, weights, *operands, *rest[: linear.biased]
-    return Node(ProjectedLstm(node.op, linear.dim), (graph[wire] for wire in wires)).outputs
+    packed = (
+        apply(Pack(linear.dim, linear.out, "product"), graph[weights]),
+        apply(Pack(node.op.hidden, node.op.gates, "recurrence"), graph[recurrent]),
+    )
+    others = (graph[wire] for wire in (*operands, *rest[: linear.biased]))
+    return Node(ProjectedLstm(node.op, linear.dim), (graph[x], *packed, *others)).outputs
 
 
 def project_natively(node: Node, graph: Rewriting) -> list[Wire] | None:
@@ -101,19 +106,19 @@ def add_while_projecting(node: Node, graph: Rewriting) -> list[Wire] | None:
 
 
 def pack_weights_before_loops(node: Node, graph: Rewriting) -> list[Wire] | None:
-    return _with_packed(node, graph, "packed", transposed=False)
+    return _with_packed(node, graph, "packed", "product")
 
 
 def pack_weights_for_gradients(node: Node, graph: Rewriting) -> list[Wire] | None:
-    return _with_packed(node, graph, "packed_transposed", transposed=True)
+    return _with_packed(node, graph, "packed_transposed", "gradient")
 
 
-def _with_packed(node: Node, graph: Rewriting, name: str, *, transposed: bool) -> list[Wire] | None:
+def _with_packed(node: Node, graph: Rewriting, name: str, reader: Literal["product", "gradient"]) -> list[Wire] | None:
     if not _has_fixed_weights(node):
         return None
     op = node.op
     assert isinstance(op, Affine)
-    return [_extended(node, graph, **{name: apply(Pack(op.dim, op.out, transposed), graph[node.inputs[1]])})]
+    return [_extended(node, graph, **{name: apply(Pack(op.dim, op.out, reader), graph[node.inputs[1]])})]
 
 
 def _has_fixed_weights(node: Node) -> bool:

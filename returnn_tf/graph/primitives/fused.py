@@ -6,6 +6,7 @@ All compute in float32, and are made after work has left the loops, so they need
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Literal
 
 from returnn_tf.graph.node import Primitive
 from returnn_tf.graph.primitives.arithmetic import Dot
@@ -32,11 +33,11 @@ class Affine(Primitive):
 
 @dataclass(frozen=True)
 class Pack(Primitive):
-    """(weights [dim, out]) -> the same in the order in which the kernel reads them, or the kernel of its gradient."""
+    """(weights [dim, out]) -> the same in the order in which the kernel reads them."""
 
     dim: Dim
     out: Dim
-    transposed: bool
+    reader: Literal["product", "gradient", "recurrence"]
 
     def infer(self, *operands: Data) -> Data:
         return Data.of([PACKED])
@@ -115,7 +116,7 @@ class LstmGates(Primitive):
 
 @dataclass(frozen=True)
 class ProjectedLstm(Primitive):
-    """(x, its weights, the other operands of `lstm`, a bias if given) -> the Lstm of the projected x."""
+    """(x, its packed weights, the packed recurrent ones, h, c, valid, a bias if given) -> the Lstm of x @ w + b."""
 
     lstm: Lstm
     dim: Dim
