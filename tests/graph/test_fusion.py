@@ -107,6 +107,28 @@ def test_search(network, counts):
     assert_close(fused.forward(sequences), stock.forward(sequences))
 
 
+@pytest.mark.parametrize(("unit", "direction", "units"), [("nativelstm2", 1, 5), ("standardlstm", -1, 170)])
+def test_an_lstm_that_gets_no_gradient_projects_for_itself(unit, direction, units):
+    network = {"output": {"class": "rec", "unit": unit, "from": "data", "n_out": units, "direction": direction}}
+    fused, stock = Net(network), Net(network, native=False, eager=True)
+    found = primitives(fused.output.results, differentiated=False)
+    assert found["ProjectedLstm"] and not found["Select"]
+    sequences = fused.sequences([*range(33), 0, 1])  # several groups of sequences, and several chunks of frames
+    assert_close(fused.forward(sequences), stock.forward(sequences))
+
+
+def test_frozen_weights_are_packed_once():
+    def packs(net):
+        (runner,) = net._runners.values()
+        return [op.type for op in runner.function.graph.get_operations() if op.type.endswith("Weights")]
+
+    frozen, changing = (Net({**ENCODER, "output": {"class": "copy", "from": "lstm"}}) for _ in range(2))
+    frozen._model.freeze()
+    sequences = frozen.sequences([3, 2])
+    assert_close(frozen.forward(sequences), changing.forward(sequences))
+    assert packs(changing) and not packs(frozen)
+
+
 def test_a_search_that_is_differentiated_keeps_the_ops_that_have_gradients():
     found = primitives(Net(TRANSFORMER, mode=Mode(search=True)).output.results, differentiated=True)
     assert not {"BestPairs", "Record"} & found.keys()

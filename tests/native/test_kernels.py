@@ -220,6 +220,7 @@ def ones(*shape):
         ("record_in_cache", [ones(1, 1, 1, 1, 1), ones(1, 1, 1, 1), 2], "within the store"),
         ("cached_energies", [ones(1, 1, 1, 1, 1), [[[1]]], ones(1, 1, 1, 1)], "within the store"),
         ("depthwise_over_time", [ones(2, 3), ones(4, 3)], "no more than there are frames"),
+        ("projected_lstm", [ones(1, 1, 2), True, ones(3), [], ones(3), *[ones(1, 1)] * 3, 1], "of another matrix"),
         ("lstm_gates", [ones(2, 7), ones(2, 2)], "four gates"),
         ("transpose_rows", [ones(2, 3, 4), [1, 1]], "each axis but the last once"),
         ("reorder_rows", [ones(2, 3), [2]], "outside of x"),

@@ -50,13 +50,11 @@ def _pack(op: fused.Pack, node: Node, walk: Walk) -> Named:
     """Weights that never change are packed now, and not by each run of the graph."""
     frozen = walk.environment.frozen
     sources = [other.op for other in ancestors(node.inputs) if isinstance(other.op, (Source, Opaque))]
-    if (
-        not all(isinstance(x, Constant) or (isinstance(x, Parameter) and x.name in frozen) for x in sources)
-        or node.loops
-    ):
+    values = {x: frozen[x.name] for x in sources if isinstance(x, Parameter) and x.name in frozen}
+    if node.loops or not all(isinstance(x, Constant) or x in values for x in sources):
         return _packed(op, walk[node.inputs[0]])
     with tf.init_scope():
-        return _packed(op, *Walk(Environment(lambda x: frozen[x.name])).compute(node.inputs))  # type: ignore[attr-defined]
+        return _packed(op, *Walk(Environment(values.get)).compute(node.inputs))  # type: ignore[arg-type]
 
 
 def _packed(op: fused.Pack, weights: Named) -> Named:
@@ -138,9 +136,9 @@ def _additive_energy(
     op: fused.AdditiveEnergy, _: Environment, keys: Named, queries: Named, v: Named, *valid: Named
 ) -> Named:
     order = tuple(dim for dim in joint_order([keys, queries]) if dim != op.dim)
-    operands = (x.broadcastable((*order, op.dim)) for x in (keys, queries))
+    key_rows, query_rows = (x.broadcastable((*order, op.dim)) for x in (keys, queries))
     mask = valid[0].broadcastable(order) if valid else None
-    energy = products.additive_energy(*operands, tf.reshape(v.tensor, [-1]), mask)
+    energy = products.additive_energy(key_rows, query_rows, tf.reshape(v.tensor, [-1]), mask)
     return Named(tf.expand_dims(energy, -1), (*order, op.out))
 
 

@@ -19,7 +19,7 @@ from returnn_tf.graph.fusion.rewriting import (
 from returnn_tf.graph.node import Node, Wire, apply
 from returnn_tf.graph.primitives.arithmetic import Elementwise, Linear, Select
 from returnn_tf.graph.primitives.fused import Affine, LstmGates, Pack, Parts, ProjectedLstm
-from returnn_tf.graph.primitives.layout import Concat
+from returnn_tf.graph.primitives.layout import Concat, View
 from returnn_tf.graph.primitives.sequences import Lstm, LstmStep
 from returnn_tf.tensor import Dim
 
@@ -31,7 +31,8 @@ def read_past_masks(node: Node, graph: Rewriting) -> list[Wire] | None:
     masked, others = unviewed(node.inputs[0]), node.inputs[1:]
     if not is_a(masked, Select) or masked.node.inputs[0] != others[-1] or axes(masked.node.inputs[1]) != axes(masked):
         return None
-    return [apply(node.op, *(graph[wire] for wire in (masked.node.inputs[1], *others)))]
+    x = apply(View(node.inputs[0].data), graph[masked.node.inputs[1]])
+    return [apply(node.op, x, *(graph[wire] for wire in others))]
 
 
 def project_within_lstms(node: Node, graph: Rewriting) -> tuple[Wire, ...] | None:
