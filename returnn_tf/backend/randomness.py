@@ -61,7 +61,7 @@ def seeded_draws(seed: tf.Tensor) -> Iterator[None]:
     counts: Counter[str] = Counter()
 
     def replace(
-        op_type: str, inputs: Sequence[tf.Tensor], attrs: Any, outputs: Sequence[tf.Tensor], **where: Any
+        op_type: str, inputs: Sequence[tf.Tensor], attrs: Any, outputs: Sequence[tf.Tensor], *_: Any, **where: Any
     ) -> list[tf.Tensor] | None:
         if op_type not in _TWINS or where.get("graph") is None:
             return None
