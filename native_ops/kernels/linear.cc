@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <stdexcept>
 
+#include "kernels/copies.h"
 #include "kernels/machine.h"
 #include "kernels/matmul.h"
 #include "kernels/row_list.h"
@@ -68,6 +69,22 @@ void linear_weight_gradients(const Linear& linear, const float* x, const float* 
   Team team;
   multiply_transposed(team, inputs.all(), linear.inputs, {d_outputs.all(), Index(linear.real.size()), linear.outputs},
                       d_w, d_b);
+}
+
+void log_rows(const Linear& linear, const float* x, const float* d_y, float* log) {
+  const auto copy = [&](const float* source, Index width, Index offset) {
+    copy_rows(
+        linear.real.size(), width, [&](Index row) { return source + linear.real[row] * width; },
+        [&](Index row) { return log + row * (linear.inputs + linear.outputs) + offset; });
+  };
+  copy(x, linear.inputs, 0);
+  copy(d_y, linear.outputs, linear.inputs);
+}
+
+void logged_weight_gradients(Index rows, Index inputs, Index outputs, const float* log, float* d_w, float* d_b) {
+  const RowList logged(log, inputs + outputs, rows);
+  Team team;
+  multiply_transposed(team, logged.all(), inputs, {logged.from(0, inputs), rows, outputs}, d_w, d_b);
 }
 
 }  // namespace returnn_tf

@@ -28,4 +28,9 @@ void linear_forward(const Linear& linear, const float* x, Weights weights, const
 void linear_input_gradient(const Linear& linear, Weights weights, const float* d_y, float* d_x);
 void linear_weight_gradients(const Linear& linear, const float* x, const float* d_y, float* d_w, float* d_b);
 
+// A loop logs the real rows of x and d_y of each step, side by side, and gets the weight gradients from one product.
+// log: [real rows, F + G].
+void log_rows(const Linear& linear, const float* x, const float* d_y, float* log);
+void logged_weight_gradients(Index rows, Index inputs, Index outputs, const float* log, float* d_w, float* d_b);
+
 }  // namespace returnn_tf

@@ -1,3 +1,5 @@
+#include <stdexcept>
+
 #include "kernels/linear.h"
 #include "ops/op.h"
 
@@ -19,7 +21,7 @@ const Op pack = {
     },
 };
 
-// `packed_transposed` is for the gradient.
+// `packed_transposed` and `log` are for the gradient.
 const Op forward = {
     "MaskedLinear",
     {{"x", TF_FLOAT, "*F"},
@@ -28,7 +30,8 @@ const Op forward = {
      {"addend", TF_FLOAT, "*G?"},
      {"mask", TF_BOOL, "~?"},
      {"packed", TF_FLOAT, "P?"},
-     {"packed_transposed", TF_FLOAT, "Q?"}},
+     {"packed_transposed", TF_FLOAT, "Q?"},
+     {"log", TF_FLOAT, "LJ?"}},
     {{"y", TF_FLOAT, "*G", "addend"}},
     [](Call& call) {
       linear_forward(linear_of(call), call.input("x"), weights_of(call), call.input("b"), call.input("addend"),
@@ -54,8 +57,42 @@ const Op weight_gradients = {
     },
 };
 
-const bool registered =
-    register_op<pack>() && register_op<forward>() && register_op<input_gradient>() && register_op<weight_gradients>();
+// A log with no rows. Its gradient is a full one, and that gives the gradients of w and b.
+const Op open_log = {
+    "OpenGradientLog",
+    {{"w", TF_FLOAT, "FG"}, {"b", TF_FLOAT, "G?"}},
+    {{"log", TF_FLOAT, "..."}},
+    [](Call& call) {
+      call.allocate("log", {0, call.size('F') + call.size('G')});
+    },
+};
+
+const Op write_log = {
+    "LogForWeightGrad",
+    {{"d_y", TF_FLOAT, "*G"}, {"x", TF_FLOAT, "*F"}, {"mask", TF_BOOL, "~?"}},
+    {{"log", TF_FLOAT, "..."}},
+    [](Call& call) {
+      const Linear linear = linear_of(call);
+      call.allocate("log", {Index(linear.real.size()), linear.inputs + linear.outputs});
+      log_rows(linear, call.input("x"), call.input("d_y"), call.output("log"));
+    },
+};
+
+const Op read_log = {
+    "LoggedWeightGrad",
+    {{"log", TF_FLOAT, "LJ"}, {"w", TF_FLOAT, "FG"}},
+    {{"d_w", TF_FLOAT, "FG"}, {"d_b", TF_FLOAT, "G"}},
+    [](Call& call) {
+      if (call.size('J') != call.size('F') + call.size('G'))
+        throw std::invalid_argument("the log is that of another matrix.");
+      logged_weight_gradients(call.size('L'), call.size('F'), call.size('G'), call.input("log"), call.output("d_w"),
+                              call.output("d_b"));
+    },
+};
+
+const bool registered = register_op<pack>() && register_op<forward>() && register_op<input_gradient>() &&
+                        register_op<weight_gradients>() && register_op<open_log>() && register_op<write_log>() &&
+                        register_op<read_log>();
 
 }  // namespace
 }  // namespace returnn_tf

@@ -7,7 +7,7 @@ import pytest
 from harness import Net, assert_close, linear
 
 from returnn_tf.engine.scores import score_results
-from returnn_tf.graph.fusion import fuse
+from returnn_tf.graph.fusion import fuse, products
 from returnn_tf.graph.node import ancestors
 from returnn_tf.graph.program import Program
 from returnn_tf.network import Mode
@@ -76,17 +76,19 @@ def primitives(results, *, differentiated):
     ("network", "made", "gone"),
     [
         (ENCODER, "LayerNorm MaskedSoftmax Contract Parts Outermost LabelScores", "Standardize Softmax Dot Linear"),
-        (ATTENTION, "AdditiveEnergy LstmGates Pack MaskedSoftmax LabelScores", "LstmStep Softmax Linear"),
+        (ATTENTION, "AdditiveEnergy LstmGates Pack GradientLog MaskedSoftmax LabelScores", "LstmStep Softmax Linear"),
     ],
     ids=["encoder", "attention"],
 )
-def test_training(network, made, gone):
+def test_training(network, made, gone, monkeypatch):
+    monkeypatch.setattr(products, "LEAST_LOGGED_WEIGHTS", 50)
     fused, stock = (Net(network, mode=Mode(score=True), native=native) for native in (True, False))
     found = primitives(score_results(fused.network.scores), differentiated=True)
     assert set(made.split()) <= found.keys() and not set(gone.split()) & found.keys()
     sequences = fused.sequences([5, 1, 0, 7])
     assert_close(fused.gradients(sequences), stock.gradients(sequences), 1e-4)
     fused.eager = stock.eager = True
+    assert_close(fused.gradients(sequences), stock.gradients(sequences), 1e-4)
     assert_close(fused.scores(sequences), stock.scores(sequences))
 
 

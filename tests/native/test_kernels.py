@@ -209,8 +209,9 @@ def ones(*shape):
 @pytest.mark.parametrize(
     ("op", "inputs", "message"),
     [
-        ("masked_linear", [ones(2, 3), ones(3, 4), [], [], [True], ones(5), []], "those of another matrix"),
+        ("masked_linear", [ones(2, 3), ones(3, 4), [], [], [True], ones(5), [], []], "those of another matrix"),
         ("masked_softmax", [ones(2, 3), np.ones((3, 3), bool)], r"allowed has the shape \[3, 3\], but needs \[2, 3\]"),
+        ("logged_weight_grad", [ones(2, 6), ones(3, 4)], "that of another matrix"),
         ("label_scores", [ones(1, 3), [3]], "the label 3 is not one of the 3 classes"),
         ("contract", [ones(2), ones(3), [0], [0], [0]], "differ in size"),
         ("contract", [ones(2), ones(2), [0], [0], [1]], "needs a label of its own"),

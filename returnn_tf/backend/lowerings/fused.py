@@ -40,7 +40,7 @@ def _affine(op: fused.Affine, _: Environment, x: Named, weights: Named, *rest: N
         given["bias"].tensor if "bias" in given else None,
         _transposed(given["addend"], order) if "addend" in given else None,
         given["valid"].broadcastable(order[:-1]) if "valid" in given else None,
-        *(given[name].tensor if name in given else None for name in ("packed", "packed_transposed")),
+        *(given[name].tensor if name in given else None for name in ("packed", "packed_transposed", "log")),
     )
     return Named(y, order)
 

@@ -9,10 +9,12 @@ import tensorflow as tf
 from returnn_tf.backend.lowerings.arithmetic import select
 from returnn_tf.backend.lowerings.layout import concat
 from returnn_tf.backend.lowerings.sequences import Rows
-from returnn_tf.backend.tensor import Named
+from returnn_tf.backend.tensor import Named, Size
 from returnn_tf.backend.walk import Environment, Walk, control_lowering, lowering
 from returnn_tf.graph.node import Node, ancestors
-from returnn_tf.graph.primitives.loops import Append, Backtrack, Carried, Frame, Loop, StepInput
+from returnn_tf.graph.primitives.fused import GradientLog
+from returnn_tf.graph.primitives.loops import Append, Backtrack, Carried, Frame, Loop, StepIndex, StepInput
+from returnn_tf.native.linear import gradient_log, next_entry
 from returnn_tf.tensor import Dim
 
 Tensors = Sequence[tf.Tensor]
@@ -31,6 +33,7 @@ class _WhileLoop:
         self.frames = {
             other: self._unstack(outer[other.inputs[0]]) for other in self.inputs if isinstance(other.op, Frame)
         }
+        self.logged = {other: other.op for other in self.inputs if isinstance(other.op, GradientLog)}
         self.stacked_layouts: list[tuple[Dim, ...]] = []
 
     def run(self) -> list[Named]:
@@ -42,21 +45,29 @@ class _WhileLoop:
             for wire in operands.stacked
         ]
 
-        def goes_on(index: tf.Tensor, carries: Tensors, _: object) -> tf.Tensor:
+        def goes_on(index: tf.Tensor, carries: Tensors, *_: object) -> tf.Tensor:
             if not op.stops_early:
                 return index < steps
             (live,) = self._walk(index, carries, frames=False).compute([operands.live])
             return tf.logical_or(tf.equal(index, 0), tf.reduce_any(live.tensor))
 
+        logs = [self._open_log(node, log, steps) for node, log in self.logged.items()]
         shapes = [tf.TensorShape([dim.size for dim in carry.data.dims]) for carry in op.carries]
-        invariants = (tf.TensorShape([]), shapes, [tf.TensorShape(None)] * len(arrays))
-        _, carries, arrays = tf.while_loop(goes_on, self._step, (tf.constant(0), initial, arrays), invariants)
+        invariants = (tf.TensorShape([]), shapes, [tf.TensorShape(None)] * len(arrays), [log.shape for log in logs])
+        _, carries, arrays, _ = tf.while_loop(goes_on, self._step, (tf.constant(0), initial, arrays, logs), invariants)
         last = [Named(tensor, carry.data.dims) for tensor, carry in zip(carries, op.carries, strict=True)]
         stacks = zip(arrays, self.stacked_layouts, strict=True)
         return last + [Named(array.stack(), (op.steps, *layout)) for array, layout in stacks]
 
-    def _step(self, index: tf.Tensor, carries: Tensors, arrays: Sequence[tf.TensorArray]) -> tuple[object, ...]:
+    def _step(
+        self, index: tf.Tensor, carries: Tensors, arrays: Sequence[tf.TensorArray], logs: Tensors
+    ) -> tuple[object, ...]:
         walk, operands = self._walk(index, carries, frames=True), self.operands
+        later_logs = []
+        for node, log in zip(self.logged, logs, strict=True):
+            rest, entry = next_entry(log, int(node.types[0].dims[1]))
+            walk.done[node] = [Named(entry, node.types[0].dims)]
+            later_logs.append(rest)
         (live,) = walk.compute([operands.live])
         updated = []
         for carry, old, new in zip(self.op.carries, carries, walk.compute(operands.updated), strict=True):
@@ -65,7 +76,8 @@ class _WhileLoop:
             updated[-1].set_shape([dim.size for dim in carry.data.dims])
         stacked = walk.compute(operands.stacked)
         self.stacked_layouts = [x.dims for x in stacked]
-        return index + 1, updated, [array.write(index, x.tensor) for array, x in zip(arrays, stacked, strict=True)]
+        written = [array.write(index, x.tensor) for array, x in zip(arrays, stacked, strict=True)]
+        return index + 1, updated, written, later_logs
 
     def _walk(self, index: tf.Tensor, carries: Tensors, *, frames: bool) -> Walk:
         walk = Walk(self.outer.environment, self.outer.loops | {self.op.steps}, self.outer)
@@ -73,12 +85,16 @@ class _WhileLoop:
         for node in self.inputs:
             if isinstance(node.op, Carried):
                 walk.done[node] = [Named(carried[node.op.key], node.op.data.dims)]
-            elif node not in self.frames:
+            elif isinstance(node.op, StepIndex):
                 walk.done[node] = [Named(index, ())]
-            elif frames:
+            elif frames and node in self.frames:
                 array, dims = self.frames[node]
                 walk.done[node] = [Named(tf.ensure_shape(array.read(index), [dim.size for dim in dims]), dims)]
         return walk
+
+    def _open_log(self, node: Node, log: GradientLog, steps: Size) -> tf.Tensor:
+        weights, *bias = map(self.outer.__getitem__, node.inputs)
+        return gradient_log(weights.laid_out((log.dim, log.out)), bias[0].tensor if bias else None, steps)
 
     def _unstack(self, x: Named) -> tuple[tf.TensorArray, tuple[Dim, ...]]:
         """Reading from an array, unlike slicing, has a gradient whose cost does not grow with the sequence."""

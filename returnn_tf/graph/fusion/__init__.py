@@ -10,7 +10,7 @@ from returnn_tf.graph.node import Wire
 from returnn_tf.graph.passes.sharing import share_equal_nodes
 
 _FORWARD_ONLY = {search.choose_in_one_pass, caches.read_histories_by_index, products.project_within_lstms}
-_FOR_GRADIENTS = {products.pack_weights_for_gradients}
+_FOR_GRADIENTS = {products.pack_weights_for_gradients, products.sum_weight_gradients_after_loops}
 _RULES: tuple[Rule, ...] = (
     search.choose_in_one_pass,
     caches.read_histories_by_index,
@@ -29,6 +29,7 @@ _RULES: tuple[Rule, ...] = (
     products.project_parts_apart,
     products.pack_weights_before_loops,
     products.pack_weights_for_gradients,
+    products.sum_weight_gradients_after_loops,
 )
 
 

@@ -18,10 +18,13 @@ from returnn_tf.graph.fusion.rewriting import (
 )
 from returnn_tf.graph.node import Node, Wire, apply
 from returnn_tf.graph.primitives.arithmetic import Elementwise, Linear, Select
-from returnn_tf.graph.primitives.fused import Affine, LstmGates, Pack, Parts, ProjectedLstm
+from returnn_tf.graph.primitives.fused import Affine, GradientLog, LstmGates, Pack, Parts, ProjectedLstm
 from returnn_tf.graph.primitives.layout import Concat, View
+from returnn_tf.graph.primitives.loops import Loop
 from returnn_tf.graph.primitives.sequences import Lstm, LstmStep
 from returnn_tf.tensor import Dim
+
+LEAST_LOGGED_WEIGHTS = 1 << 15  # below that, adding matrices costs less than keeping a log
 
 
 def read_past_masks(node: Node, graph: Rewriting) -> list[Wire] | None:
@@ -112,6 +115,26 @@ def pack_weights_before_loops(node: Node, graph: Rewriting) -> list[Wire] | None
 
 def pack_weights_for_gradients(node: Node, graph: Rewriting) -> list[Wire] | None:
     return _with_packed(node, graph, "packed_transposed", "gradient")
+
+
+def sum_weight_gradients_after_loops(node: Node, graph: Rewriting) -> list[Wire] | None:
+    """One product for all steps, instead of a matrix that each step writes and adds."""
+    op, given = node.op, {name: graph[wire] for name, wire in _given(node).items()}
+    if not isinstance(op, Affine) or len(node.loops) != 1 or int(op.dim) * int(op.out) < LEAST_LOGGED_WEIGHTS:
+        return None
+    parameters = [graph[node.inputs[1]], *([given["bias"]] if "bias" in given else [])]
+    if any(wire.node.loops for wire in parameters) or not node.loops <= graph.analysis(_counted_loops):
+        return None
+    weights, *bias = (apply(Elementwise("stop_gradient"), wire) for wire in parameters)
+    given |= {
+        "log": apply(GradientLog(*node.loops, op.dim, op.out), *parameters),
+        **dict(zip(["bias"], bias, strict=False)),
+    }
+    return [_affine(op.dim, op.out, graph[node.inputs[0]], weights, **given)]
+
+
+def _counted_loops(graph: Rewriting) -> set[Dim]:
+    return {node.op.steps for node in graph.nodes if isinstance(node.op, Loop) and not node.op.stops_early}
 
 
 def _with_packed(node: Node, graph: Rewriting, name: str, reader: Literal["product", "gradient"]) -> list[Wire] | None:

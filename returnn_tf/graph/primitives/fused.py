@@ -10,17 +10,19 @@ from typing import Literal
 
 from returnn_tf.graph.node import Primitive
 from returnn_tf.graph.primitives.arithmetic import Dot
+from returnn_tf.graph.primitives.loops import StepInput
 from returnn_tf.graph.primitives.sequences import Lstm
 from returnn_tf.tensor import Data, Dim
 
 PACKED = Dim.keyed("packed weights", "packed")
+_LOGGED = Dim.keyed("rows of a gradient log", "logged")
 
 
 @dataclass(frozen=True)
 class Affine(Primitive):
     """(x, weights, the operands that `given` names) -> addend + Linear.
 
-    They are "bias", "addend", "valid", "packed" and "packed_transposed".
+    They are "bias", "addend", "valid", "packed", "packed_transposed" and "log".
     """
 
     dim: Dim
@@ -41,6 +43,17 @@ class Pack(Primitive):
 
     def infer(self, *operands: Data) -> Data:
         return Data.of([PACKED])
+
+
+@dataclass(frozen=True)
+class GradientLog(StepInput):
+    """(weights [dim, out], a bias if given) -> where a step's Affine leaves what their gradients are made of."""
+
+    dim: Dim
+    out: Dim
+
+    def infer(self, *operands: Data) -> Data:
+        return Data.of([_LOGGED, self.dim + self.out])
 
 
 @dataclass(frozen=True)
