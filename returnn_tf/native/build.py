@@ -26,10 +26,10 @@ ALL_OPS = "libreturnn_tf.so"
 DECODER_OPS = ("NativeLstm2", "LstmGenericBase")
 
 COMPILE_FLAGS = ("-std=c++17", "-O2", "-fPIC", "-pthread", "-fvisibility=hidden", "-ffp-contract=fast")
-_INSTRUCTION_SETS: dict[str, tuple[str, ...]] = {"portable": ("-DSIMD_LANES=4",)}
+INSTRUCTION_SETS: dict[str, tuple[str, ...]] = {"portable": ("-DSIMD_LANES=4",)}
 if platform.machine() == "x86_64":
-    _INSTRUCTION_SETS["avx2"] = ("-DSIMD_LANES=8", "-mavx2", "-mfma")
-    _INSTRUCTION_SETS["avx512"] = ("-DSIMD_LANES=16", "-mavx512f")
+    INSTRUCTION_SETS["avx2"] = ("-DSIMD_LANES=8", "-mavx2", "-mfma")
+    INSTRUCTION_SETS["avx512"] = ("-DSIMD_LANES=16", "-mavx512f")
 _TENSORFLOW = "libtensorflow_framework.so.2"
 
 
@@ -69,7 +69,7 @@ def build_libraries(folder: Path) -> None:
         scratch = Path(scratch_name)
         sources = [*sorted(SOURCES.glob("kernels/*.cc")), *sorted(SOURCES.glob("ops/*.cc"))]
         units = {f"{source.parent.name}_{source.stem}": [str(source)] for source in sources}
-        for name, flags in _INSTRUCTION_SETS.items():
+        for name, flags in INSTRUCTION_SETS.items():
             units[f"simd_{name}"] = [f"-DSIMD_NAME={name}", *flags, str(SOURCES / "simd" / "simd.cc")]
         commands = [[*COMPILE_FLAGS, f"-I{SOURCES}", "-c", *unit, "-o", f"{name}.o"] for name, unit in units.items()]
         # Linking an empty stand-in records the name of TensorFlow's library, but no symbol versions of one release.
