@@ -9,6 +9,7 @@ import multiprocessing
 import os
 import tempfile
 import time
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -59,13 +60,15 @@ class Survey:
                 self._attempt(task, name, lowers=False)
 
     def lower(self, task: str, names: Sequence[str], *, everything: bool) -> None:
-        """Takes the graph with the most new patterns, until none has any."""
+        """Takes the graph whose new patterns are the most common, until none has any."""
         while True:
             known, waiting = self.known_patterns(task), self.passed(task).keys() - self.lowered(task).keys()
-            new = {name: len(set(self.outcomes[task][name].patterns) - known) for name in names if name in waiting}
+            new = {name: set(self.outcomes[task][name].patterns) - known for name in names if name in waiting}
             if not (any(new.values()) or (new and everything)):
                 return
-            self._attempt(task, max(new, key=new.__getitem__), lowers=True)
+            uses = Counter(pattern for patterns in new.values() for pattern in patterns)
+            gains = {name: sum(uses[pattern] for pattern in patterns) for name, patterns in new.items()}
+            self._attempt(task, max(gains, key=gains.__getitem__), lowers=True)
 
     def step(self, names: Sequence[str]) -> None:
         """One config of each paper, the simplest first."""

@@ -23,6 +23,10 @@ def safe_exp(x: Tensor, eps: float = 1e-20) -> Tensor:
     return tf.exp(tf.clip_by_value(x, math.log(eps), -math.log(eps)))
 
 
+def log_sigmoid(x: Tensor) -> Tensor:
+    return tf.math.log_sigmoid(x)
+
+
 def where_bc(condition: Tensor, x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
     return tf.compat.v2.where(condition, x, y, name=name)
 
