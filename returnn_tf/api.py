@@ -110,6 +110,7 @@ class Model:
         missing = [name for name in program.parameters if name not in variables]
         values = Loader(config, network.parameters, init_for_train=False).values(self._unused, self._source, missing)
         variables |= Variables({name: x for name, x in values.items() if name not in variables}).variables
+        self._replica.model.freeze()
         for name in missing:
             (self._unused or {}).pop(name, None)
         return _Compiled(config, output, program, self._replica)

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from returnn_tf.graph.ops.beams import bare
-from returnn_tf.graph.ops.elementwise import cast, maximum, where
+from returnn_tf.graph.ops.elementwise import cast, where
 from returnn_tf.graph.ops.layout import broadcast, fill, gather, rename, view
 from returnn_tf.graph.ops.masking import mask, valid
+from returnn_tf.graph.ops.ragged import with_lengths
 from returnn_tf.graph.ops.reductions import reduce
-from returnn_tf.graph.primitives.arithmetic import CumulativeSum, Reduce
+from returnn_tf.graph.primitives.arithmetic import CumulativeSum
 from returnn_tf.graph.primitives.layout import Slice
 from returnn_tf.graph.primitives.sequences import EditDistance, GridLstm, GridLstmRow, Lstm, LstmStep, TruePositions
-from returnn_tf.graph.value import Extent, Value, bind, bind_all, constant
+from returnn_tf.graph.value import Value, bind, bind_all, constant
 from returnn_tf.tensor import Dim
 
 
@@ -41,8 +41,7 @@ def edit_distance(a: Value, a_time: Dim, b: Value, b_time: Dim) -> Value:
 def compress(x: Value, keep: Value, dim: Dim, out: Dim) -> Value:
     """The frames of each sequence where `keep` holds, along `out`."""
     keep = mask(broadcast(keep, [x.extent(dim)]), False, [dim])
-    lengths = reduce(cast(keep, "int32"), "sum", [dim])
-    kept = Extent(out, maximum(bind(Reduce("max", lengths.dims), bare(lengths)), 0), lengths)
+    kept = with_lengths(out, reduce(cast(keep, "int32"), "sum", [dim]))
     chosen = gather(x, bind(Slice(dim, out), bind(TruePositions(dim), keep), kept.size, new=[kept]), dim)
     return view(chosen, x.data.renamed({dim: out}).including(chosen.dims))
 
