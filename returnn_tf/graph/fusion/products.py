@@ -120,7 +120,11 @@ def pack_weights_for_gradients(node: Node, graph: Rewriting) -> list[Wire] | Non
 def sum_weight_gradients_after_loops(node: Node, graph: Rewriting) -> list[Wire] | None:
     """One product for all steps, instead of a matrix that each step writes and adds."""
     op, given = node.op, {name: graph[wire] for name, wire in _given(node).items()}
-    if not isinstance(op, Affine) or len(node.loops) != 1 or int(op.dim) * int(op.out) < LEAST_LOGGED_WEIGHTS:
+    if (
+        not isinstance(op, Affine)
+        or len(node.loops) != 1
+        or (op.dim.size or 0) * (op.out.size or 0) < LEAST_LOGGED_WEIGHTS
+    ):
         return None
     parameters = [graph[node.inputs[1]], *([given["bias"]] if "bias" in given else [])]
     if any(wire.node.loops for wire in parameters) or not node.loops <= graph.analysis(_counted_loops):

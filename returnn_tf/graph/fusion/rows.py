@@ -36,7 +36,7 @@ def fuse_label_scores(node: Node, graph: Rewriting) -> list[Wire] | None:
             return None
     for softmax in candidates:
         labels = _only_labels(softmax, dim, graph)
-        if labels is not None and (port != 2 or node not in ancestors([labels])):
+        if labels is not None and (port == 0 or not _are_predicted(labels)):
             return [Node(LabelScores(dim), (graph[softmax.inputs[0]], graph[labels])).outputs[port]]
     return None
 
@@ -51,5 +51,9 @@ def _only_labels(softmax: Node, dim: Dim, graph: Rewriting) -> Wire | None:
         return None
     labels = gathers[0].inputs[1]
     fits = axes(labels) == axes(scores) - {dim} and labels.data.dtype == "int32" and labels.node.loops <= softmax.loops
-    sums = [reader for reader in graph.readers(scores) if reader is not gathers[0]]
-    return labels if fits and not (sums and softmax in ancestors([labels])) else None
+    return labels if fits else None
+
+
+def _are_predicted(labels: Wire) -> bool:
+    """Such labels may come from the very sum or argmax that would have to wait for them."""
+    return any(isinstance(node.op, Reduce) and node.inputs[0].data.is_float for node in ancestors([labels]))
