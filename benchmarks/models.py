@@ -87,7 +87,8 @@ def measure(
 
 def print_row(row: Mapping[str, Any]) -> None:
     ours, theirs = row["results"].values()
-    ratio = f"{theirs['seconds'] / ours['seconds']:.2f}" if ours["seconds"] > 0 else "too little work"
+    is_measurable = min(ours["seconds"], theirs["seconds"]) > 0
+    ratio = f"{theirs['seconds'] / ours['seconds']:.2f}" if is_measurable else "too little work"
     pairs = [f"{ours[key]:g} / {theirs[key]:g}" for key in ("seconds", "start_seconds", "megabytes")]
     records.print_row([row["workload"], ratio if row["same_result"] else "THE RESULTS DIFFER", *pairs])
 

@@ -30,6 +30,13 @@ class Panel:
     bars: Mapping[str, Mapping[str, float]]  # by group, then by contestant
 
 
+def read(file: Path) -> Mapping[str, Any]:
+    try:
+        return json.loads(file.read_bytes()) if file.exists() else {}
+    except (OSError, ValueError) as error:
+        sys.exit(f"Cannot read {file}: {error}. Run its benchmark again with --save.")
+
+
 def lstm_panel(saved: Mapping[str, Any], training: bool) -> Panel:
     bars = {
         "{frames}, {batch}, {inputs}, {units}".format(**row["case"]): {
@@ -46,7 +53,7 @@ def model_panel(models: Mapping[str, Any], ctranslate: Mapping[str, Any]) -> Pan
     bars = {}
     for row in models.get("rows", ()):
         ours, theirs = (row["results"][name]["seconds"] for name in ("ours", "returnn"))
-        if row["same_result"] and ours > 0:
+        if row["same_result"] and min(ours, theirs) > 0:
             bars[row["workload"].replace("_", "\n")] = {"ours": theirs / ours, "returnn": 1.0}
     if results := ctranslate.get("results"):
         ratio = results["ctranslate2"]["ms"] / results["ours"]["ms"]
@@ -79,12 +86,12 @@ def main() -> None:
     except ImportError:
         sys.exit('This needs matplotlib. In the project\'s folder, run: pip install ".[plots]"')
 
-    files = [args.results / f"{name}.json" for name in ("lstm", "models", "ctranslate")]
-    lstm, models, ctranslate = (json.loads(file.read_text()) if file.exists() else {} for file in files)
+    lstm, models, ctranslate = (read(args.results / f"{name}.json") for name in ("lstm", "models", "ctranslate"))
     panels = [p for p in (model_panel(models, ctranslate), lstm_panel(lstm, False), lstm_panel(lstm, True)) if p.bars]
     if not panels:
         sys.exit(f"{args.results} has no results to draw. Run the benchmarks with --save.")
-    figure, legend = Figure(figsize=(9, 0.4 + 2.3 * len(panels)), layout="constrained"), {}
+    figure: Any = Figure(figsize=(9, 0.4 + 2.3 * len(panels)), layout="constrained")
+    legend: dict[str, Any] = {}
     for axes, panel in zip(figure.subplots(len(panels), squeeze=False)[:, 0], panels, strict=True):
         draw(axes, panel)
         legend |= {label: handle for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)}

@@ -101,7 +101,9 @@ def test_the_search_of_an_attention_model():
 
 
 @pytest.mark.slow
-def test_every_layer_and_loss():
+def test_every_layer_and_loss(monkeypatch):
+    kernels = gpu_placement.get_all_registered_kernels()  # listing them for each row would take most of the time
+    monkeypatch.setattr(gpu_placement, "get_all_registered_kernels", lambda: kernels)
     gain = {"class": "variable", "shape": (6,)}
     sources = {"gain": gain, "x": {"class": "combine", "kind": "mul", "from": ["data", "gain"]}}
     found = {}
