@@ -152,7 +152,8 @@ def test_an_addend_that_is_read_elsewhere_is_not_overwritten():
 def test_two_outputs_may_be_each_others_targets():
     network = {"output": {"class": "copy", "from": "data"}}
     for own, other in ("ab", "ba"):
-        network[own] = linear("data", 4, loss="ce", loss_opts={"input_type": "logits"}, target=f"layer:best_{other}")
+        loss = {"loss": "ce", "loss_opts": {"input_type": "logits"}, "target": f"layer:best_{other}"}
+        network |= {own: linear("data", 4), f"loss_{own}": {"class": "copy", "from": own, **loss}}
         network[f"best_{own}"] = {"class": "reduce", "from": own, "mode": "argmax", "axis": "F"}
     fused, stock = (Net(network, mode=Mode(score=True), native=native, eager=True) for native in (True, False))
     sequences = fused.sequences([3, 2])
