@@ -203,13 +203,20 @@ def read_by(folder, epoch, who):
     return Path(folder, f"read.{epoch}.{who}").read_text().split()
 
 
+def on_own_node(*folders):
+    socket.gethostname = lambda: f"127.0.0.{2 + int(os.environ['SLURM_NODEID'])}"
+    tasks_of(*folders)
+
+
 def test_four_workers_share_an_epoch_of_nested_datasets():
     unseeded = "import os\nnetwork['output']['bias_init'] = float(os.environ['SLURM_PROCID'])\n"
     shared = prepare("shared", NESTED + unseeded, max_seqs=1)
     seeded = prepare("seeded", NESTED, max_seqs=4, horovod_dataset_distribution="random_seed_offset")
-    step = {"SLURM_STEP_NUM_TASKS": "4", "SLURM_STEP_TASKS_PER_NODE": "4", "SLURM_NODEID": "0", "SLURM_JOB_ID": "7"}
-    tasks = [step | {"SLURM_PROCID": str(rank), "SLURM_LOCALID": str(rank)} for rank in range(4)]
-    finished(tasks, tasks_of, shared, seeded)
+    step = {"SLURM_STEP_NUM_TASKS": "4", "SLURM_STEP_TASKS_PER_NODE": "2(x2)", "SLURM_JOB_ID": "7"}
+    tasks = [
+        step | {"SLURM_PROCID": f"{r}", "SLURM_NODEID": f"{r // 2}", "SLURM_LOCALID": f"{r % 2}"} for r in range(4)
+    ]
+    finished(tasks, on_own_node, shared, seeded)
     one = alone(prepare("one", NESTED, max_seqs=4))
 
     assert_same_result(shared, one)
