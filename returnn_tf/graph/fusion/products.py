@@ -129,9 +129,10 @@ def sum_weight_gradients_after_loops(node: Node, graph: Rewriting) -> list[Wire]
     parameters = [graph[node.inputs[1]], *([given["bias"]] if "bias" in given else [])]
     if any(wire.node.loops for wire in parameters) or not node.loops <= graph.analysis(_counted_loops):
         return None
+    (loop,) = node.loops
     weights, *bias = (apply(Elementwise("stop_gradient"), wire) for wire in parameters)
     given |= {
-        "log": apply(GradientLog(*node.loops, op.dim, op.out), *parameters),
+        "log": apply(GradientLog(loop, op.dim, op.out), *parameters),
         **dict(zip(["bias"], bias, strict=False)),
     }
     return [_affine(op.dim, op.out, graph[node.inputs[0]], weights, **given)]
