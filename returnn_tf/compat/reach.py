@@ -26,6 +26,16 @@ _LIBRARIES = {*ROOTS, "tensorflow", "numpy", *sys.stdlib_module_names}
 
 def reaches_past_its_sources(code: Iterable[Any], settings: Mapping[str, Any]) -> bool:
     """Whether the code must be rehearsed to learn what it reads. Strings in it may name functions in `settings`."""
+    return any(map(_is_wide, _reachable(code, settings)))
+
+
+def keeps_reduced_axes(code: Iterable[Any], settings: Mapping[str, Any]) -> bool:
+    """Whether an axis of its result may have shrunk to size 1."""
+    keywords = (names for part in _reachable(code, settings) for names in part.co_consts if isinstance(names, tuple))
+    return any("keepdims" in names or "keep_dims" in names for names in keywords)
+
+
+def _reachable(code: Iterable[Any], settings: Mapping[str, Any]) -> list[CodeType]:
     todo, seen = list(code), {}
     while todo:
         item = todo.pop()
@@ -38,7 +48,7 @@ def reaches_past_its_sources(code: Iterable[Any], settings: Mapping[str, Any]) -
             todo += [*_named_in(item.__code__, item.__globals__), item.__code__, *_bound_values(item)]
         else:
             todo += _parts_of(item)
-    return any(_is_wide(item) for item in seen.values() if isinstance(item, CodeType))
+    return [item for item in seen.values() if isinstance(item, CodeType)]
 
 
 def _is_wide(code: CodeType) -> bool:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from returnn_tf.compat import eval_code, search
 from returnn_tf.compat.data import DataView
 from returnn_tf.compat.layers import LayerView, own_view
-from returnn_tf.compat.reach import reaches_past_its_sources
+from returnn_tf.compat.reach import keeps_reduced_axes, reaches_past_its_sources
 from returnn_tf.compat.reading import Inputs, Run, visible
 from returnn_tf.compat.tf1 import tf
 from returnn_tf.errors import UserError, blame, suggest, user_code
@@ -63,7 +63,9 @@ def evaluate(
     like = Data.broadcast(*(x.data for x in stretched)) if sources else Data.of([BATCH])
     compiled = code if tree is None else compile(ast.Expression(tree), "<eval>", "eval")
     call = OpaqueCall(ctx, run, arguments, out(like), newest_beam(arguments))
-    return call.value(rehearse=_is_wide(ctx, compiled, *names.values()))
+    has_time = any(dim.dynamic for dim in call.out.own_axes)
+    may_shrink = has_time and keeps_reduced_axes([compiled], ctx.config.typed_dict)
+    return call.value(rehearse=may_shrink or _is_wide(ctx, compiled, *names.values()))
 
 
 def declared_type(ctx: Context, like: Data) -> Data:

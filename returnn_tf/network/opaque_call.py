@@ -10,6 +10,7 @@ from returnn_tf.compat.data import DataView
 from returnn_tf.compat.layers import LayerView, own_view
 from returnn_tf.compat.network import GLOBAL_STEP
 from returnn_tf.compat.reading import Inputs, Performance, Rehearsal, Run, on_beam, visible
+from returnn_tf.compat.tf1 import tf
 from returnn_tf.compat.variables import variables_as_parameters
 from returnn_tf.errors import UserError, user_code
 from returnn_tf.graph import ops
@@ -65,7 +66,11 @@ class OpaqueCall:
         run = Rehearsal(inputs)
         with run.graph.as_default(), user_code():
             result = self._run(run, out)
+            shape = tf.convert_to_tensor(result.placeholder).shape
         found = type_of(result, run, out)
+        sizes = dict(zip(found.dims, shape, strict=True)) if shape.rank == len(found.dims) else {}
+        shrunk = [dim for dim in found.own_axes if dim in inputs.extents and sizes.get(dim) == 1]
+        found = found.renamed({dim: self.ctx.dim(f"reduced {dim.name}", 1) for dim in shrunk})
         given = [found.own_axes[axis] for axis in result.size_placeholder or ()]
         if missing := [dim for dim in _unknown_axes(found, inputs) if dim not in given]:
             raise UserError(

@@ -95,6 +95,14 @@ def test_size_target_picks_among_the_time_axes_of_the_sources():
     assert_close(net.forward(sequences), [x["classes"] + len(x["data"]) for x in sequences])
 
 
+def test_a_time_axis_that_is_reduced_and_kept_has_size_one():
+    total = evaluating("tf.reduce_sum(source(0), axis=1, keepdims=True)", loss="as_is")
+    net = Net({"total": total, "output": {"class": "combine", "kind": "sub", "from": ["data", "total"]}}, eager=True)
+    sequences = net.sequences([3, 2])
+    assert_close(net.forward(sequences), [x["data"] - x["data"].sum(0) for x in sequences])
+    assert_close(net.scores(sequences)["score", "total"], sum(x["data"].sum() for x in sequences))
+
+
 def test_the_last_state_of_a_source():
     cell = {"class": "rec", "unit": "nativelstm2", "from": "data", "n_out": 3}
     last = evaluating("self.sources[0].get_last_hidden_state(key='h')", "cell", out_type={"shape": (3,)})
