@@ -27,8 +27,8 @@ TF_UTIL = (
     | _from(
         "compat.tf_helpers",
         """check_input_dim compute_sampled_logits dot dropout expand_dims_unbroadcast expand_multiple_dims
-        filter_ended_scores flatten_with_seq_len_mask get_shape get_shape_dim get_shared_vocab identity
-        log_sigmoid matrix_triangular move_axis nd_indices safe_exp safe_log sequence_mask sequence_mask_time_major swapaxes
+        filter_ended_scores flatten_with_seq_len_mask get_shape get_shape_dim get_shared_vocab identity log_sigmoid
+        matrix_triangular move_axis nd_indices safe_exp safe_log sequence_mask sequence_mask_time_major swapaxes
         tile_transposed to_int32_64 where_bc""",
     )
     | _from("compat.layer_classes", "OutputWithActivation")
