@@ -16,6 +16,7 @@ import numpy as np
 
 Scope = dict[str, Any]
 
+_TRANSDUCER_LOSSES = "2020-rnn-transducer/configs/code"  # which a later paper imports too
 _OUTSIDE_EVENTS = ("subprocess.Popen", "os.system", "os.exec", "os.posix_spawn", "os.fork", "socket.__new__")
 _FILE_EVENTS = ("os.mkdir", "os.remove", "os.rename", "os.rmdir", "os.symlink", "os.link", "os.truncate")
 
@@ -30,6 +31,7 @@ def execute(scope: Scope, clone: str | Path, config: str, *, for_returnn: bool =
     file, paper = Path(clone, config), Path(clone, Path(config).parts[0])
     # Helper modules are named by their path on the authors' machines. The paper's folder has a copy.
     sys.path += [str(file.parent), *sorted({str(module.parent) for module in paper.rglob("*.py")})]
+    sys.path.append(str(Path(clone, _TRANSDUCER_LOSSES)))
     stubs = _stub_modules() | ({"tensorflow": _tensorflow_1()} if for_returnn else {})
     wrappers: Scope = {"auto_register_layer_classes": _by_module_name}
     if for_returnn:
