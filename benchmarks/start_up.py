@@ -19,7 +19,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 HERE = Path(__file__).resolve().parent
-# Of each kind, the one with the most parameter tensors that RETURNN can build.
 CONFIGS = {
     "attention": "2018-asr-attention/librispeech/attention/exp3.ctc.config",
     "Transformer": "2019-asr-e2e-trafo-vs-lstm/librispeech/trafo.specaug.datarndperm_noscale.enc12l.dec6l.ffdim4."

@@ -55,7 +55,10 @@ def evaluate(
         unknown = [dim for dim in layer.output.data.own_axes if dim.dynamic and dim not in layer.output.lengths]
         if unknown and isinstance(declared := _out_type(ctx, layer), DataView):
             layer.output.size_placeholder.update(declared.size_placeholder)
-        return eval_code.call(code, layer, names)
+        result, out_type = eval_code.call(code, layer, names), ctx.shared.out_type
+        wants_floats = isinstance(out_type, Mapping) and "dtype" in out_type and layer.output.data.is_float
+        is_integer = getattr(getattr(result, "dtype", None), "is_integer", False)
+        return tf.cast(result, layer.output.dtype) if wants_floats and is_integer else result
 
     lenient = replace(ctx.matching, stretch_size_one=False, allow_other_features=True)
     arguments = lenient.align(sources)

@@ -156,3 +156,11 @@ def test_imports_and_code_that_only_reads_its_sources_need_no_tensorflow(tmp_pat
         "compile_network(load_config(sys.argv[1:]), Mode()); print('tensorflow' in sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", script, tmp_path / "config.py"], text=True) == "False\n"
+
+
+def test_integers_become_the_floats_that_out_type_states():
+    code = "tf.argmax(source(0, auto_convert=False), axis=-1)"
+    layer = {"class": "eval", "from": "data", "eval": code, "out_type": {"shape": (None,), "dtype": "float32"}}
+    net = Net({"output": layer}, eager=True)
+    sequences = net.sequences([3, 1])
+    assert_close(net.forward(sequences), [s["data"].argmax(-1).astype("float32") for s in sequences])
