@@ -33,7 +33,7 @@ def execute(scope: Scope, clone: str | Path, config: str, *, for_returnn: bool =
     sys.path += [str(file.parent), *sorted({str(module.parent) for module in paper.rglob("*.py")})]
     sys.path.append(str(Path(clone, _TRANSDUCER_LOSSES)))
     stubs = _stub_modules() | ({"tensorflow": _tensorflow_1()} if for_returnn else {})
-    wrappers: Scope = {"auto_register_layer_classes": _by_module_name}
+    wrappers: Scope = {"auto_register_layer_classes": _by_module_name, "Vocabulary": _made_up_vocabulary}
     if for_returnn:
         wrappers["DimensionTag"] = _old_dimension_tag
     given = scope.get("__builtins__", builtins)
@@ -109,6 +109,11 @@ def _nothing(*_: Any, **__: Any) -> None:
 def _inert_module(_path: str) -> Any:
     """For tools that prepare or score data, which the clone lacks."""
     return mock.Mock()
+
+
+def _made_up_vocabulary(_real: Any) -> Any:
+    """Transducers read their labels for search, from files with a thousand pieces."""
+    return SimpleNamespace(create_vocab=lambda **_: SimpleNamespace(labels=[f"w{n}" for n in range(1030)]))
 
 
 def _by_module_name(register: Any) -> Any:

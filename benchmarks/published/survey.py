@@ -9,7 +9,6 @@ import multiprocessing
 import os
 import tempfile
 import time
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -60,14 +59,14 @@ class Survey:
                 self._attempt(task, name, lowers=False)
 
     def lower(self, task: str, names: Sequence[str], *, everything: bool) -> None:
-        """Takes the graph whose new patterns are the most common, until none has any."""
+        """Takes the graph that covers the most others, until none has a new pattern."""
         while True:
             known, waiting = self.known_patterns(task), self.passed(task).keys() - self.lowered(task).keys()
             new = {name: set(self.outcomes[task][name].patterns) - known for name in names if name in waiting}
             if not (any(new.values()) or (new and everything)):
                 return
-            uses = Counter(pattern for patterns in new.values() for pattern in patterns)
-            gains = {name: sum(uses[pattern] for pattern in patterns) for name, patterns in new.items()}
+            uncovered = [patterns for patterns in new.values() if patterns]
+            gains = {name: (sum(map(mine.issuperset, uncovered)), len(mine)) for name, mine in new.items()}
             self._attempt(task, max(gains, key=gains.__getitem__), lowers=True)
 
     def step(self, names: Sequence[str]) -> None:
