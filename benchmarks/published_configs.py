@@ -22,7 +22,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("clone", type=Path)
     parser.add_argument("patterns", nargs="*", default=["*"], help="globs for paths in the clone")
-    parser.add_argument("--results", type=Path, required=True, help="a folder. What it has as passed is not run again")
+    parser.add_argument("--results", type=Path, required=True, help="a folder, from which a stopped survey goes on")
     parser.add_argument("--stages", nargs="*", choices=STAGES, default=STAGES, help="with none, it only reports")
     parser.add_argument("--lower-all", action="store_true", help="also the graphs that others cover")
     args = parser.parse_args()
