@@ -13,6 +13,7 @@ from typing import Any
 
 # TensorFlow imports these if it can, and with them SciPy and Matplotlib. `tf.keras` still loads at its first use.
 _KERAS = ("keras.src.optimizers", "tf_keras.src.optimizers")
+_ABSENT: Any = None  # in sys.modules, it makes an import fail
 
 
 def hurry_tensorflow() -> None:
@@ -46,7 +47,7 @@ class _Loader(SourceFileLoader):
     def exec_module(self, module: ModuleType) -> None:
         hidden = [name for name in _KERAS if name not in sys.modules]
         flags = sys.getdlopenflags()
-        sys.modules.update(dict.fromkeys(hidden))  # None makes an import fail
+        sys.modules.update(dict.fromkeys(hidden, _ABSENT))
         sys.setdlopenflags(flags & ~os.RTLD_NOW | os.RTLD_LAZY)  # few of its library's functions are ever called
         try:
             with without_garbage_collection():

@@ -34,7 +34,7 @@ class Survey:
         for task, name, outcome in map(json.loads, self._file.read_text().splitlines()):
             self.outcomes[task][name] = Outcome(**outcome)
         for cls in LAYERS.classes.values():  # once, for all forks
-            config_types(cls)
+            config_types(cls)  # type: ignore[arg-type]
 
     def eligible(self, task: str) -> list[str]:
         """The configs that execute and use no feature of a fork. For "search", those of them that have one."""

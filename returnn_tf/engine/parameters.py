@@ -6,6 +6,7 @@ import itertools
 import re
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -25,6 +26,8 @@ from returnn_tf.tensor import Dim
 Parameters = Mapping[str, ParameterInfo]
 Values = dict[str, np.ndarray]
 Stored = Mapping[str, np.ndarray]  # a checkpoint, or the parameters in a state file
+
+_DRAWING_THREADS = 4
 
 
 def random_seed(config: Config) -> int:
@@ -125,9 +128,12 @@ class Loader:
                 values[name] = initial_value(needed[name], self._seed)
             elif stored is None or (self._ignore_missing and not _stored_name(name, stored)):
                 drawn.append(name)
-                values[name] = initial_value(needed[name], self._seed)
             else:
                 values[name] = stored_value(needed[name], stored, source)
+        with ThreadPoolExecutor(_DRAWING_THREADS) as pool:  # NumPy draws without the interpreter's lock
+            values.update(
+                zip(drawn, pool.map(lambda name: initial_value(needed[name], self._seed), drawn), strict=True)
+            )
         if drawn and (stored is not None or self._preloads):
             log.info(f"No file supplies {len(drawn)} parameters, such as {min(drawn)}. They start afresh.")
         step = stored[GLOBAL_STEP] if stored is not None and GLOBAL_STEP in stored else 0

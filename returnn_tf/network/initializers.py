@@ -17,7 +17,7 @@ Initializer = Callable[[Shape, np.random.Generator], np.ndarray]
 
 # The deviation of a standard normal that is cut off at two deviations.
 _TRUNCATED_DEVIATION = 0.87962566103423978
-_BLOCK = 8192
+_BLOCK = 65536
 
 
 def constant(value: Any = 0) -> Initializer:
