@@ -16,7 +16,14 @@ CODE_NAMES = ("tf", "tf_compat", "np", "numpy", "source", "self", *TF_UTIL)
 
 
 def call(code: str | Callable[..., Any], layer: LayerView, names: Mapping[str, Any]) -> Any:
-    def source(i: int, auto_convert: bool = True, enforce_batch_major: bool = False, as_data: bool = False) -> Any:
+    """Code from before `auto_convert` adds the missing axes itself, and gets a second try if they are there twice."""
+    result = _call(code, layer, names, convert=True)
+    too_wide = tf.is_tensor(result) and (result.shape.rank or 0) > layer.output.batch_ndim
+    return _call(code, layer, names, convert=False) if too_wide else result
+
+
+def _call(code: str | Callable[..., Any], layer: LayerView, names: Mapping[str, Any], *, convert: bool) -> Any:
+    def source(i: int, auto_convert: bool = convert, enforce_batch_major: bool = False, as_data: bool = False) -> Any:
         view = layer.sources[i].output
         if auto_convert:
             view = view.copy_compatible_to(layer.output)

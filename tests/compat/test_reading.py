@@ -103,6 +103,12 @@ def test_a_time_axis_that_is_reduced_and_kept_has_size_one():
     assert_close(net.scores(sequences)["score", "total"], sum(x["data"].sum() for x in sequences))
 
 
+def test_old_code_that_adds_an_axis_itself():
+    net = Net({"output": evaluating("tf.expand_dims(source(0), 2)", out_type={"shape": (None, 1, 6)})}, eager=True)
+    sequences = net.sequences([2])
+    assert_close(net.forward(sequences), [sequences[0]["data"][:, None]])
+
+
 def test_the_last_state_of_a_source():
     cell = {"class": "rec", "unit": "nativelstm2", "from": "data", "n_out": 3}
     last = evaluating("self.sources[0].get_last_hidden_state(key='h')", "cell", out_type={"shape": (3,)})
