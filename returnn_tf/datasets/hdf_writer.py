@@ -16,7 +16,7 @@ from returnn_tf.datasets.streams import Stream
 from returnn_tf.errors import UserError
 from returnn_tf.files import atomic_path
 
-_BUFFER_BYTES, _BUFFER_SEQUENCES, _CHUNK_BYTES = 2**25, 2**16, 2**16
+_BUFFER_BYTES, _BUFFER_SEQUENCES, _CHUNK_BYTES = 2**22, 2**16, 2**16
 
 
 class HdfWriter:
