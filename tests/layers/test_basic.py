@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from harness import Net, assert_close, compiled, linear
 
+from returnn_tf.cluster.workers import Workers
 from returnn_tf.compat.dims import FeatureDim, SpatialDim
 from returnn_tf.datasets.hdf import HDFDataset
 from returnn_tf.engine.effects import Effects
@@ -209,7 +210,7 @@ def test_the_losses_of_alignments_go_through_eval():
 
 def run_taps(net, sequences):
     effects = Effects(net.network)
-    with effects.receiving() as deliver:
+    with effects.receiving(Workers()) as deliver:
         deliver([f"seq-{i}" for i in range(len(sequences))], net.run("taps", lambda: effects.results, sequences))
 
 

@@ -11,6 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from loss_references import bleu, ctc_paths, levenshtein, log_softmax
 
+from returnn_tf.cluster.workers import Workers
 from returnn_tf.engine.effects import Effects
 from returnn_tf.errors import UserError
 from returnn_tf.log import log
@@ -46,7 +47,7 @@ def test_a_target_with_no_alignment_gives_no_gradient_and_is_logged(caplog, monk
 
     effects = Effects(net.network)
     monkeypatch.setattr(log, "propagate", True)
-    with caplog.at_level(logging.WARNING, log.name), effects.receiving() as deliver:
+    with caplog.at_level(logging.WARNING, log.name), effects.receiving(Workers()) as deliver:
         deliver(["fits", "crowded", "empty"], net.run("effects", lambda: effects.results, sequences))
     assert "2 of the targets cannot be aligned" in caplog.text and "crowded" in caplog.text
 

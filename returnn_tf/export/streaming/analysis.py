@@ -65,7 +65,7 @@ class Analysis(Facts):
             if not makes_axis and not any(x in self.flows for x in operands):
                 self.counts[wire] = self._count(node)
                 return
-            if any(self.grows(node.inputs[i]) for i in op.shared_operands):
+            if not isinstance(op, Opaque) and any(self.grows(node.inputs[i]) for i in op.shared_operands):
                 raise NotCausal(node, "Its weights depend on the whole sequence.")
             flow = self._flow(op, node)
             self.flows.update((output, flow) for output in node.outputs if output not in self._last_states)
