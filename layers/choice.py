@@ -172,6 +172,8 @@ class Choice(Layer):
         if self.beam_size < 1 or not ctx.sources or any(x.data.own_axes != (x.data.feature,) for x in ctx.sources):
             found = ", ".join(str(x.data) for x in ctx.sources)
             raise UserError(f"A choice needs a beam_size of at least 1, and sources [B, F]. It has {found or 'none'}.")
+        if any(x.feature.size == 0 for x in ctx.sources):
+            raise UserError("A source has no classes to choose from. Give the target's stream a dim of at least 1.")
 
     def _search(self, ctx: Context, truths: list[Value]) -> list[Value]:
         self._check_sources(ctx)

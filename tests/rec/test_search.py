@@ -8,6 +8,7 @@ from harness import Net, assert_close, assert_independent_of_batch, linear, soft
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from returnn_tf.errors import UserError
 from returnn_tf.network import Mode
 
 LABELS = 3
@@ -238,3 +239,9 @@ def test_a_second_search_reads_a_beam_of_one_as_if_it_were_decided():
     undecided, decided = two_passes("copy"), two_passes("decide")
     sequences = decided.sequences([4, 2, 3])
     assert_close(undecided.forward(sequences), decided.forward(sequences))
+
+
+def test_a_choice_among_no_classes_is_refused():
+    network = model(choice(2, target=None), {"prob": {"class": "softmax", "from": "state", "n_out": 0}})
+    with pytest.raises(UserError, match="no classes to choose from"):
+        searching(network)
