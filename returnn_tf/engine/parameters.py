@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import re
 import zlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -19,6 +19,7 @@ from returnn_tf.errors import Place, UserError, blame, closest
 from returnn_tf.graph.primitives.sources import GLOBAL_STEP
 from returnn_tf.log import log
 from returnn_tf.network import Network
+from returnn_tf.network.initializers import needs_only_numpy
 from returnn_tf.network.record import ParameterInfo
 from returnn_tf.options import from_options
 from returnn_tf.tensor import Dim
@@ -117,6 +118,16 @@ class Loader:
                     names = preload.names_in_file(parameters)
                     self._preloads.append((preload, checkpoints.find(preload.filename).prefix, names))
 
+    def new_values(self, start_tensorflow: Callable[[], None]) -> Values:
+        """With no checkpoint. Drawing and starting TensorFlow each take seconds, so they go on at the same time."""
+        if self._preloads or not all(needs_only_numpy(info.initializer) for info in self._parameters.values()):
+            start_tensorflow()
+            return self.values(None)
+        with ThreadPoolExecutor(1) as background:
+            drawing = background.submit(self.values, None)
+            start_tensorflow()
+            return drawing.result()
+
     def values(self, stored: Stored | None, source: object = None, only: Iterable[str] | None = None) -> Values:
         """Preloaded values win over those in `stored`. Without that, the rest are drawn."""
         needed = {name: self._parameters[name] for name in (self._parameters if only is None else only)}
@@ -140,10 +151,10 @@ class Loader:
         return {name: values[name] for name in needed} | {GLOBAL_STEP: np.asarray(step, np.int64)}
 
     def _preloaded(self, needed: Parameters) -> Values:
-        from returnn_tf.backend.model import CheckpointFile
-
         values: Values = {}
         for preload, prefix, names in self._preloads:
+            from returnn_tf.backend.model import CheckpointFile  # which needs TensorFlow
+
             file, before = CheckpointFile(prefix), len(values)
             for name, in_file in names.items():
                 skipped = preload.ignore_missing and not _stored_name(in_file, file)

@@ -113,7 +113,10 @@ class Training:
         epoch = other.epoch if other else 0
         trainer = self._enter(max(epoch, 1))
         loader = Loader(self._config, trainer.parameters, init_for_train=None if epoch else True)
-        values = loader.values(open_checkpoint(self._config, other), other and other.prefix)
+        if other is None:
+            values = loader.new_values(lambda: configure_tensorflow(self._config))
+        else:
+            values = loader.values(open_checkpoint(self._config, other), other.prefix)
         trainer.start(values if epoch else values | {GLOBAL_STEP: np.zeros((), np.int64)})
         return State(epoch)
 

@@ -17,7 +17,7 @@ Initializer = Callable[[Shape, np.random.Generator], np.ndarray]
 
 # The deviation of a standard normal that is cut off at two deviations.
 _TRUNCATED_DEVIATION = 0.87962566103423978
-_BLOCK = 65536
+_BLOCK = 1 << 20  # so large that a drawing thread seldom waits for the interpreter
 
 
 def constant(value: Any = 0) -> Initializer:
@@ -148,6 +148,11 @@ class _Names(dict[str, Any]):
         if name in ("abs", "float", "int", "len", "max", "min"):
             raise KeyError(name)
         return functools.partial(_make, name)
+
+
+def needs_only_numpy(draw: Initializer) -> bool:
+    """Initializers from other modules read checkpoints, or run a graph."""
+    return draw.__module__ == __name__
 
 
 def initializer(spec: Init, layer: Any = None) -> Initializer:

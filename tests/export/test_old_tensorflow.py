@@ -15,6 +15,7 @@ from returnn_tf.tensor import BATCH
 
 GENERATOR = runpy.run_path(str(Path(__file__).parents[2] / "docs" / "generate_reference.py"))
 CLASSES = {names[0]: cls for registry in (LAYERS, CELLS) for cls, names in GENERATOR["library"](registry).items()}
+del CLASSES["kenlm"]  # its values are refused, as tests/layers/test_external.py shows
 
 
 @pytest.mark.slow
