@@ -36,18 +36,18 @@ def keeps_reduced_axes(code: Iterable[Any], settings: Mapping[str, Any]) -> bool
 
 
 def _reachable(code: Iterable[Any], settings: Mapping[str, Any]) -> list[CodeType]:
-    todo, seen = list(code), {}
-    while todo:
-        item = todo.pop()
+    pending, seen = list(code), {}
+    while pending:
+        item = pending.pop()
         if id(item) in seen:
             continue
         seen[id(item)] = item
         if isinstance(item, CodeType):
-            todo += _named_in(item, settings)
+            pending += _named_in(item, settings)
         elif isinstance(item, FunctionType) and is_config_code(item.__module__ or "", Path(item.__code__.co_filename)):
-            todo += [*_named_in(item.__code__, item.__globals__), item.__code__, *_bound_values(item)]
+            pending += [*_named_in(item.__code__, item.__globals__), item.__code__, *_bound_values(item)]
         else:
-            todo += _parts_of(item)
+            pending += _parts_of(item)
     return [item for item in seen.values() if isinstance(item, CodeType)]
 
 

@@ -46,6 +46,10 @@ def optional(x: tf.Tensor | None, dtype: tf.DType = tf.float32) -> tf.Tensor:
     return tf.constant([], dtype) if x is None else x
 
 
+def or_zeros(gradient: tf.Tensor | None, value: tf.Tensor) -> tf.Tensor:
+    return tf.zeros_like(value) if gradient is None else gradient
+
+
 def unless_absent(x: tf.Tensor, gradient: tf.Tensor) -> tf.Tensor | None:
     return gradient if x.shape.is_compatible_with(gradient.shape) else None
 

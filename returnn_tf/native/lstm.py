@@ -5,6 +5,7 @@ from __future__ import annotations
 import tensorflow as tf
 
 from returnn_tf.native import library
+from returnn_tf.native.library import or_zeros
 
 
 def lstm(
@@ -67,8 +68,7 @@ def _lstm_gradient(
     op: tf.Operation, d_y: tf.Tensor, _d_c: tf.Tensor, _d_gates: tf.Tensor, d_last_c: tf.Tensor
 ) -> list[tf.Tensor | None]:
     y, c, gates, last_c = op.outputs
-    d_y = tf.zeros_like(y) if d_y is None else d_y
-    d_last_c = tf.zeros_like(last_c) if d_last_c is None else d_last_c
+    d_y, d_last_c = or_zeros(d_y, y), or_zeros(d_last_c, last_c)
     # The gradient reads only the shape of x. With the gates in its place, x need not be kept.
     gradients = library.ops().grad_of_native_lstm2(gates, *op.inputs[1:], y, c, gates, d_y, d_last_c)
     return [*gradients, None, None, None]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import tensorflow as tf
 
 from returnn_tf.native import library
-from returnn_tf.native.library import Gradients, optional
+from returnn_tf.native.library import Gradients, optional, or_zeros
 
 # By their names in tf.nn, in the order of the kernel's numbers.
 ACTIVATIONS = ("relu", "sigmoid", "tanh", "silu")
@@ -37,10 +37,6 @@ def lstm_gates(terms: tf.Tensor, previous_c: tf.Tensor) -> tuple[tf.Tensor, tf.T
     return y, c
 
 
-def _or_zeros(gradient: tf.Tensor | None, value: tf.Tensor) -> tf.Tensor:
-    return tf.zeros_like(value) if gradient is None else gradient
-
-
 @tf.RegisterGradient("Activate")
 def _activation_gradient(op: tf.Operation, d_y: tf.Tensor) -> Gradients:
     return [library.ops().activate_grad(op.outputs[0], d_y, op.inputs[1]), None]
@@ -65,11 +61,11 @@ def _softmax_gradient(op: tf.Operation, d_y: tf.Tensor) -> Gradients:
 @tf.RegisterGradient("LabelScores")
 def _label_scores_gradient(op: tf.Operation, d_of_label: tf.Tensor, d_total: tf.Tensor, *_: object) -> Gradients:
     of_label, total, _best, normalizer = op.outputs
-    gradients = _or_zeros(d_of_label, of_label), _or_zeros(d_total, total)
+    gradients = or_zeros(d_of_label, of_label), or_zeros(d_total, total)
     return [library.ops().label_scores_grad(*op.inputs, normalizer, *gradients), None]
 
 
 @tf.RegisterGradient("LstmGates")
 def _lstm_gates_gradient(op: tf.Operation, d_y: tf.Tensor, d_c: tf.Tensor, _d_gates: tf.Tensor) -> Gradients:
     y, c, gates = op.outputs
-    return list(library.ops().lstm_gates_grad(op.inputs[1], gates, c, _or_zeros(d_y, y), _or_zeros(d_c, c)))
+    return list(library.ops().lstm_gates_grad(op.inputs[1], gates, c, or_zeros(d_y, y), or_zeros(d_c, c)))

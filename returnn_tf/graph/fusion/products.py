@@ -79,7 +79,7 @@ def project_parts_apart(node: Node, graph: Rewriting) -> list[Wire] | None:
     parts = list(zip(joined.node.inputs, concat.dims, strict=True))
     if any(axes(part) - {dim} != axes(joined) - {op.dim} or not dim.size for part, dim in parts):
         return None
-    given = {name: graph[wire] for name, wire in _given(node).items()}
+    given = _rebuilt_given(node, graph)
     for (part, dim), rows in zip(parts, Node(Parts(op.dim, concat.dims), [graph[weights]]).outputs, strict=True):
         given = {**_mask_among(given), "addend": _affine(dim, op.out, graph[part], rows, **given)}
     return [given["addend"]]
@@ -119,13 +119,14 @@ def pack_weights_for_gradients(node: Node, graph: Rewriting) -> list[Wire] | Non
 
 def sum_weight_gradients_after_loops(node: Node, graph: Rewriting) -> list[Wire] | None:
     """One product for all steps, instead of a matrix that each step writes and adds."""
-    op, given = node.op, {name: graph[wire] for name, wire in _given(node).items()}
+    op = node.op
     if (
         not isinstance(op, Affine)
         or len(node.loops) != 1
         or (op.dim.size or 0) * (op.out.size or 0) < LEAST_LOGGED_WEIGHTS
     ):
         return None
+    given = _rebuilt_given(node, graph)
     parameters = [graph[node.inputs[1]], *([given["bias"]] if "bias" in given else [])]
     if any(wire.node.loops for wire in parameters) or not node.loops <= graph.analysis(_counted_loops):
         return None
@@ -167,7 +168,11 @@ def _given(node: Node) -> dict[str, Wire]:
     return dict(zip(node.op.given, node.inputs[2:], strict=True)) if isinstance(node.op, Affine) else {}
 
 
+def _rebuilt_given(node: Node, graph: Rewriting) -> dict[str, Wire]:
+    return {name: graph[wire] for name, wire in _given(node).items()}
+
+
 def _extended(node: Node, graph: Rewriting, **more: Wire) -> Wire:
     assert isinstance(node.op, Affine)
-    given = {name: graph[wire] for name, wire in _given(node).items()}
+    given = _rebuilt_given(node, graph)
     return _affine(node.op.dim, node.op.out, graph[node.inputs[0]], graph[node.inputs[1]], **given, **more)
