@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 __all__ = ["Hypothesis", "Model", "UserError", "load"]
 
-# In a checkout, layers/ and native_ops/ lie beside this package. A wheel has them inside it.
+# In a checkout, layers/, native_ops/ and tools/ lie beside this package. A wheel has them inside it.
 _checkout = Path(__file__).resolve().parent.parent
 if not (_checkout / "returnn_tf" / "layers").is_dir():
     __path__.append(str(_checkout))

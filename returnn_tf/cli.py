@@ -35,16 +35,17 @@ COMMANDS = {
         "           [--search | --streaming | --steps] [--verify_on DATASET]",
         "Writes the model with its weights, for other programs to run",
     ),
+    "tool": Command("returnn_tf.toolbox:run_tool", "NAME [ARGUMENT]...", "Runs a script of tools/, or lists them"),
 }
 
 USAGE = "\n".join(
     [
         "usage: returnn-tf CONFIG... [++KEY VALUE]...",
-        *(f"       returnn-tf {name} {command.arguments} [++KEY VALUE]..." for name, command in COMMANDS.items()),
+        *(f"       returnn-tf {name} {command.arguments}" for name, command in COMMANDS.items()),
         "",
         "Without a command, runs the config's task: train (the default), eval, forward, search or initialize_model.",
         *(f"  {name:8} {command.purpose}" for name, command in COMMANDS.items()),
-        "Later configs override earlier ones, and ++KEY VALUE overrides any setting.\n",
+        "Later configs override earlier ones, and ++KEY VALUE after CONFIG overrides any setting.\n",
     ]
 )
 
@@ -67,7 +68,7 @@ _INTERRUPTED = 130
 
 def main() -> int:
     arguments = sys.argv[1:]
-    if not arguments or {"-h", "--help"} & set(arguments):
+    if not arguments or ({"-h", "--help"} & set(arguments) and arguments[0] != "tool"):  # a tool has its own help
         print(USAGE, end="", file=sys.stdout if arguments else sys.stderr)
         return 0 if arguments else 2
     return guarded(lambda: _run(arguments))

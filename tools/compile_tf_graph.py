@@ -3,34 +3,37 @@
 
 import argparse
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
+if __name__ == "__main__":
+    sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
 from returnn_tf.cli import guarded, open_config
 from returnn_tf.export.compile_graph import FORMATS, GraphOptions, compile_graph
 
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("config")
+parser.add_argument("--output_file", type=Path, help=f"ends in {', '.join(FORMATS)}")
+parser.add_argument("--output_file_model_params_list", type=Path, help="gets the names of the parameters")
+parser.add_argument("--output_file_state_vars_list", type=Path, help="gets the names of the state variables")
+parser.add_argument("--epoch", type=int, help="picks the network of pretrain or get_network. By default the last")
+parser.add_argument("--search", type=int, choices=[0, 1], default=0, help="1 puts beam search into the graph")
+parser.add_argument("--eval", type=int, choices=[0, 1], default=0, help="1 adds the losses")
+parser.add_argument(
+    "--train", type=int, choices=[0, 1, -1], default=0, help="1 adds losses and dropout; -1 makes that an input"
+)
+parser.add_argument("--summaries_tensor_name", help="names a tensor with a TensorBoard summary of the losses")
+parser.add_argument("--rec_step_by_step", metavar="LAYER", help="makes a single step of this rec layer")
+parser.add_argument("--rec_step_by_step_output_file", type=Path, help="gets the step's variables, as JSON")
+parser.add_argument("--update_i_in_graph", action="store_true", help="the graph counts the steps, not the decoder")
+parser.add_argument("--stock_ops_only", action="store_true", help="the graph needs no op library")
+parser.add_argument("--device", help="has no effect: the graph names no device")
+parser.add_argument("--verbosity", default="3")
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("config")
-    parser.add_argument("--output_file", type=Path, help=f"ends in {', '.join(FORMATS)}")
-    parser.add_argument("--output_file_model_params_list", type=Path, help="gets the names of the parameters")
-    parser.add_argument("--output_file_state_vars_list", type=Path, help="gets the names of the state variables")
-    parser.add_argument("--epoch", type=int, help="picks the network of pretrain or get_network. By default the last")
-    parser.add_argument("--search", type=int, choices=[0, 1], default=0, help="1 puts beam search into the graph")
-    parser.add_argument("--eval", type=int, choices=[0, 1], default=0, help="1 adds the losses")
-    parser.add_argument(
-        "--train", type=int, choices=[0, 1, -1], default=0, help="1 adds losses and dropout; -1 makes that an input"
-    )
-    parser.add_argument("--summaries_tensor_name", help="names a tensor with a TensorBoard summary of the losses")
-    parser.add_argument("--rec_step_by_step", metavar="LAYER", help="makes a single step of this rec layer")
-    parser.add_argument("--rec_step_by_step_output_file", type=Path, help="gets the step's variables, as JSON")
-    parser.add_argument("--update_i_in_graph", action="store_true", help="the graph counts the steps, not the decoder")
-    parser.add_argument("--stock_ops_only", action="store_true", help="the graph needs no op library")
-    parser.add_argument("--device", help="has no effect: the graph names no device")
-    parser.add_argument("--verbosity", default="3")
-    flags = vars(parser.parse_args())
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    flags = vars(parser.parse_args(arguments))
     config, verbosity, _ = (flags.pop(name) for name in ("config", "verbosity", "device"))
     options = GraphOptions(**flags)
     compile_graph(open_config([config, "++log_verbosity", verbosity]), options)
