@@ -1,5 +1,6 @@
 #include "ops/op.h"
 
+#include <algorithm>
 #include <cstdio>
 #include <memory>
 #include <stdexcept>
@@ -11,6 +12,18 @@
 
 namespace returnn_tf {
 namespace {
+
+constexpr size_t kMostAxes = 254;  // TensorFlow aborts on more
+constexpr double kMostEmptyRows = 0x1p31;
+
+// An empty input costs nothing to make, but kernels walk and list its other axes.
+void check_extent(const Argument& input, const Shape& shape) {
+  double rows = 1;
+  for (const Index size : shape) rows *= std::max<Index>(size, 1);
+  if (element_count(shape) == 0 && rows > kMostEmptyRows) {
+    throw std::invalid_argument(std::string(input.name) + " is empty, and its other axes are too large.");
+  }
+}
 
 template <typename T>
 using Owned = std::unique_ptr<T, void (*)(T*)>;
@@ -26,7 +39,9 @@ class KernelCall final : public Call {
     for (size_t i = 0; i < op.inputs.size(); ++i) {
       TF_Tensor* tensor = nullptr;
       TF_GetInput(context, i, &tensor, status);
-      axes_.learn(op.inputs[i], keep(op.inputs[i], tensor).shape);
+      const Shape& shape = keep(op.inputs[i], tensor).shape;
+      check_extent(op.inputs[i], shape);
+      axes_.learn(op.inputs[i], shape);
     }
     for (const Argument& output : op.outputs) {
       if (const auto shape = axes_.shape_of(output)) allocate(output.name, *shape);
@@ -67,8 +82,9 @@ class KernelCall final : public Call {
     throw std::logic_error("there is no tensor " + std::string(name) + ".");
   }
 
-  // Empty inputs can have huge axes, and TensorFlow aborts on a shape whose size overflows.
+  // TensorFlow aborts on a shape whose size overflows, which a product of empty inputs can have.
   static Index bytes(const Argument& output, const Shape& shape) {
+    if (shape.size() > kMostAxes) throw std::invalid_argument(std::string(output.name) + " would have too many axes.");
     Index count = TF_DataTypeSize(output.type);
     for (const Index size : shape) {
       if (size < 0 || __builtin_mul_overflow(count, size, &count)) throw std::bad_alloc();

@@ -1,5 +1,7 @@
 """What the native ops should compute, written for clarity, in float64."""
 
+import functools
+
 import numpy as np
 import tensorflow as tf
 from hypothesis import settings
@@ -34,6 +36,13 @@ def lstm(x, w, y0, c0, mask, start=0, step=1):
         y = np.where(real, read * np.tanh(c), y)
         ys[t], cs[t], gates[t] = real * y, c, real * np.hstack([candidate, write, forget, read])
     return ys, cs, gates, c
+
+
+@functools.cache
+def edit_distance(a, b):
+    if not a or not b:
+        return len(a) + len(b)
+    return min(edit_distance(a[1:], b) + 1, edit_distance(a, b[1:]) + 1, edit_distance(a[1:], b[1:]) + (a[0] != b[0]))
 
 
 def differentiate(function, inputs, d_outputs):

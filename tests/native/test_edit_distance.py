@@ -1,22 +1,14 @@
-import functools
-
 import numpy as np
 import pytest
 import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
+from native import references
 from native.references import quick
 
 from returnn_tf.native.edit_distance import edit_distance
 
 pytestmark = pytest.mark.parametrize("native", [True, False])
-
-
-@functools.cache
-def by_definition(a, b):
-    if not a or not b:
-        return len(a) + len(b)
-    return min(by_definition(a[1:], b) + 1, by_definition(a, b[1:]) + 1, by_definition(a[1:], b[1:]) + (a[0] != b[0]))
 
 
 def padded(words):
@@ -40,7 +32,7 @@ def test_examples(native):
 @quick
 @given(pairs=st.lists(st.tuples(st.text("abc", max_size=8), st.text("abc", max_size=8)), max_size=5))
 def test_matches_the_definition(native, pairs):
-    assert distances(pairs, native) == [by_definition(a, b) for a, b in pairs]
+    assert distances(pairs, native) == [references.edit_distance(a, b) for a, b in pairs]
 
 
 @pytest.mark.parametrize("count", [-1, 3])
