@@ -9,7 +9,7 @@ import json
 import typing
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from returnn_tf.errors import Place, UserError
 from returnn_tf.options import alternatives, check_value
@@ -85,12 +85,15 @@ def _from_text(text: str, hint: Any) -> Any:
     kinds = {typing.get_origin(choice) or choice: choice for choice in choices}
     if text.startswith(("{", "[", "(")) and kinds.keys() & _CONTAINERS:
         for parse in (json.loads, ast.literal_eval):
-            with contextlib.suppress(ValueError, SyntaxError, TypeError):
+            with contextlib.suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
                 return parse(text)
     if Sequence in kinds and ("," in text or not kinds.keys() & {str, int}):
         return [_from_text(item, typing.get_args(kinds[Sequence])[0]) for item in text.split(",")]
     if str in choices:
         return text
+    for listed in typing.get_args(kinds.get(Literal)):
+        if listed == text or listed is _FLAGS.get(text.lower(), text):
+            return listed
     if bool in choices and text.lower() in _FLAGS:
         return _FLAGS[text.lower()]
     for number in (int, float):

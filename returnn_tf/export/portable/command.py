@@ -10,8 +10,9 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
-from returnn_tf import cli
+from returnn_tf.commands import COMMANDS
 from returnn_tf.config import Config
+from returnn_tf.config.arguments import open_config, take_flags
 from returnn_tf.datasets import Batching, batches, check_batch, check_streams, open_dataset
 from returnn_tf.datasets.extras import import_extra
 from returnn_tf.engine.job import dataset_setting, declared_streams
@@ -30,16 +31,12 @@ from returnn_tf.startup import quiet_tensorflow
 
 # Each module has `write` and `read`.
 _FORMATS = {"savedmodel": "returnn_tf.export.portable.savedmodel", "onnx": "returnn_tf.export.onnx.files"}
-_FLAGS: dict[str, str | bool | None] = {
-    **dict.fromkeys(("--format", "--output", "--layer", "--verify_on")),
-    **dict.fromkeys(("--search", "--streaming", "--steps"), False),
-}
 _LENGTHS = ([45, 26, 3], [7, 4, 1])  # the second is for a model that cannot take the first
 _ATTEMPTS = 3
 
 
 def export(arguments: Sequence[str]) -> None:
-    flags, arguments = cli.take_flags(arguments, _FLAGS)
+    flags, arguments = take_flags(arguments, COMMANDS["export"].defaults)
     _check_flags(flags)
     config, trained, plan = _planned(arguments, flags)
     path = Path(flags["--output"] or f"{config.files[0].stem}.{flags['--format']}")
@@ -77,7 +74,7 @@ def _planned(arguments: Sequence[str], flags: Mapping[str, Any]) -> tuple[Config
     """A config may read `task`, and build another network for each."""
 
     def plan_for(task: str) -> tuple[Config, TrainedModel, Plan]:
-        config = cli.open_config([*arguments, "++task", task])
+        config = open_config([*arguments, "++task", task])
         config.set("mixed_precision", False)  # which is for training, and an export is in float32
         trained, search = TrainedModel(config), task == "search"
         default = ["output"] if flags["--steps"] else config.list(f"{task}_output_layer", ["output"])
@@ -90,7 +87,7 @@ def _planned(arguments: Sequence[str], flags: Mapping[str, Any]) -> tuple[Config
 
     if flags["--streaming"]:
         return plan_for("forward")
-    if flags["--search"] or flags["--steps"] or cli.open_config(arguments).get("task", str) == "search":
+    if flags["--search"] or flags["--steps"] or open_config(arguments).get("task", str) == "search":
         return plan_for("search")
     config, trained, plan = plan_for("forward")
     if not flags["--layer"] and _gives_its_targets(plan):
