@@ -2,30 +2,28 @@
 
 from __future__ import annotations
 
-from returnn_tf.config import Config
-from returnn_tf.errors import Place, UserError
+from collections.abc import Sized
+from numbers import Real
 
-_IN_TRAINING = (
-    "distributed_tf",
-    "global_norm_tag",
-    "gradient_clip_avg_norm",
-    "grad_norm_to_clip_to_zero",
-    "inc_seq_length",
-    "maximize_grad_norm",
-    "pretrain_greedy",
-    "reinit_network_each_epoch",
-    "reset_updater_vars_mod_step",
-    "start_batch",
-)
-_IN_OTHER_TASKS = {
-    "forward": ("forward_callback",),
-    "eval": ("eval_use_train_flag", "eval_output_file_per_seq"),
-}
-_OFF = (None, False, "", "0", "auto", "false", "False")
+from returnn_tf.config import Config
+from returnn_tf.config.catalogue import REFUSED_BY_TASK
+from returnn_tf.errors import Place, UserError
 
 
 def refuse_unsupported(config: Config, task: str) -> None:
-    for key in _IN_TRAINING if task == "train" else _IN_OTHER_TASKS.get(task, ()):
-        if config.typed_value(key) not in _OFF:
+    for key in REFUSED_BY_TASK.get(task, ()):
+        if not _is_off(config.typed_value(key)):
             message = f"RETURNN has the setting {key}, but it is not supported here. Remove it."
             raise UserError(message, place=Place.setting(key))
+
+
+def _is_off(value: object) -> bool:
+    """Values from the command line and from line configs are still text."""
+    if isinstance(value, str):
+        try:
+            value = float(value)
+        except ValueError:
+            return value.lower() in ("", "auto", "false", "no", "none")
+    if isinstance(value, Real):
+        return value == 0
+    return value is None or (isinstance(value, Sized) and len(value) == 0)

@@ -1,0 +1,1 @@
+"""Each module gives the paragraphs of its pages."""
