@@ -6,7 +6,7 @@ import tensorflow as tf
 from harness import EXTERN_DATA
 
 from returnn_tf.config import Config
-from returnn_tf.export.compile_graph import GraphOptions, compile_graph
+from returnn_tf.export.rasr.command import GraphOptions, compile_graph
 
 _LINES = (Path(__file__).parent / "export" / "tensorflow_1_15_ops.txt").read_text().splitlines()[1:]
 OLD_OPS = {line.split()[0]: [set(part.split()) for part in line.partition(" ")[2].split("|")] for line in _LINES}

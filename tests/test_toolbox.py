@@ -44,3 +44,15 @@ def test_a_tool_gets_its_arguments(tool, tmp_path):
 def test_a_wrong_name_gets_the_closest(tool):
     status, output = tool("hdf-dump.py")
     assert status == 1 and "There is no tool 'hdf-dump.py'. Did you mean 'hdf_dump'?" in output
+
+
+def test_a_tool_takes_settings_anywhere(tool, tmp_path):
+    config = tmp_path / "run.config"
+    dataset = '{"class": "DummyDataset", "num_seqs": config.int("count", 5), "input_dim": 2, "output_dim": 3}'
+    config.write_text(f"#!rnn.py\ntrain = {dataset}")
+    assert tool("hdf_dump", config, "++count", 2, tmp_path / "two.hdf")[1].startswith("Wrote 2 sequences")
+    assert tool("dump-dataset", "++count=1", config, "--type", "print_tag") == (0, "seq-0\n")
+    status, output = tool("dump-dataset", config, "++count")
+    assert status == 2 and "++count needs a value" in output
+    status, output = tool("dump-dataset", tmp_path / "two.hdf", "++count", 1)
+    assert status == 1 and "a dataset was given in place of one" in output

@@ -1,7 +1,6 @@
 #!/usr/bin/env python3
 """Writes the network of a config as a TensorFlow graph, for the RASR decoder."""
 
-import argparse
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,10 +9,11 @@ if __name__ == "__main__":
     sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
 from returnn_tf.cli import guarded, open_config
-from returnn_tf.export.compile_graph import FORMATS, GraphOptions, compile_graph
+from returnn_tf.export.rasr.command import FORMATS, GraphOptions, compile_graph
+from returnn_tf.tool_arguments import ConfigToolParser
 
-parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("config")
+parser = ConfigToolParser(__doc__)
+parser.add_argument("config", help="the config, whose data and checkpoints need not exist")
 parser.add_argument("--output_file", type=Path, help=f"ends in {', '.join(FORMATS)}")
 parser.add_argument("--output_file_model_params_list", type=Path, help="gets the names of the parameters")
 parser.add_argument("--output_file_state_vars_list", type=Path, help="gets the names of the state variables")
@@ -29,14 +29,14 @@ parser.add_argument("--rec_step_by_step_output_file", type=Path, help="gets the 
 parser.add_argument("--update_i_in_graph", action="store_true", help="the graph counts the steps, not the decoder")
 parser.add_argument("--stock_ops_only", action="store_true", help="the graph needs no op library")
 parser.add_argument("--device", help="has no effect: the graph names no device")
-parser.add_argument("--verbosity", default="3")
+parser.add_argument("--verbosity", default="3", help="as the setting log_verbosity (default: 3)")
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     flags = vars(parser.parse_args(arguments))
-    config, verbosity, _ = (flags.pop(name) for name in ("config", "verbosity", "device"))
+    config, settings, verbosity, _ = (flags.pop(name) for name in ("config", "settings", "verbosity", "device"))
     options = GraphOptions(**flags)
-    compile_graph(open_config([config, "++log_verbosity", verbosity]), options)
+    compile_graph(open_config([config, "++log_verbosity", verbosity, *settings]), options)
 
 
 if __name__ == "__main__":

@@ -31,6 +31,8 @@ def dump_attention(
     config: Config, *, layers: Sequence[str], rec_layer: str, folder: Path, count: int, pictures: bool
 ) -> None:
     """The decoder reads the references. The dataset is that of the setting attention_data."""
+    if count < 1 and count != -1:
+        raise UserError(f"--num_seqs is a number from 1 up, or -1 for all, not {count}.")
     if pictures:
         import_extra("matplotlib", extra="plots")
     trained = TrainedModel(config)

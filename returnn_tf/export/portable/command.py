@@ -52,7 +52,7 @@ def export(arguments: Sequence[str]) -> None:
         files.write(scratch, plan.functions, machine.model.values())
         largest = _verify(plan, files.read(scratch, plan.functions), reference, samples)
     for name, function in plan.functions.items():
-        log.info(name)
+        log.info(f"The function {name!r}:")
         tensors = [("in ", key, op.data) for key, op in function.inputs.items()]
         for role, key, data in tensors + [("out", key, wire.data) for key, wire in function.outputs.items()]:
             sizes = ("?" if str(size).startswith(key) else str(size) for size in axis_names(data, key))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -19,7 +20,7 @@ from returnn_tf.network.decoder import compile_decoder
 from returnn_tf.startup import start_tensorflow
 
 
-class Plan:
+class Plan(ABC):
     network: Network
     functions: Mapping[str, Function]
     entry: Function  # takes a batch of whole sequences
@@ -33,13 +34,13 @@ class Plan:
         parameters = {name: info.value for name, info in self.network.parameters.items() if name in names}
         return trained.load(self.network, Program(dict(parameters.items())))
 
+    @abstractmethod
     def reference(self, machine: Machine) -> Call:
         """Our own results for the inputs of `entry`."""
-        raise NotImplementedError
 
+    @abstractmethod
     def difference(self, calls: Mapping[str, Call], inputs: Arrays, wanted: Arrays) -> float:
         """Raises Mismatch if the loaded functions give something else."""
-        raise NotImplementedError
 
 
 class Whole(Plan):

@@ -7,17 +7,19 @@ import math
 from collections.abc import Sequence
 
 from returnn_tf.export.streaming.counts import FRAMES, Count, count
-from returnn_tf.export.streaming.facts import NEEDS_END, NOT_PROVEN, Facts, Flow, NotCausal, Progress, body_of
+from returnn_tf.export.streaming.facts import (
+    NEEDS_END,
+    NOT_PROVEN,
+    Facts,
+    Flow,
+    NotCausal,
+    Progress,
+    body_of,
+    operands_of,
+)
 from returnn_tf.export.streaming.positions import Affine, Band, Neutral
 from returnn_tf.graph.node import Node, Primitive, Wire
-from returnn_tf.graph.primitives.arithmetic import (
-    CumulativeSum,
-    Dot,
-    Elementwise,
-    Reduce,
-    RequireEqual,
-    Softmax,
-)
+from returnn_tf.graph.primitives.arithmetic import CumulativeSum, Dot, Elementwise, Reduce, RequireEqual, Softmax
 from returnn_tf.graph.primitives.backward import Backward
 from returnn_tf.graph.primitives.closures import Closure
 from returnn_tf.graph.primitives.layout import Broadcast, Concat, Gather, Merge, Rename, Slice, Split
@@ -50,9 +52,7 @@ class Analysis(Facts):
                 self._visit(node)
 
     def _visit(self, node: Node) -> None:
-        op, wire = node.op, Wire(node)
-        readers = [node, *body_of(node)] if isinstance(op, Loop) else [node]
-        operands = [operand for reader in readers for operand in reader.inputs]
+        op, wire, operands = node.op, Wire(node), operands_of(node)
         if self._last_states.intersection(operands):
             raise NotCausal(node, "It reads the state after the last frame.")
         if isinstance(op, Stream):

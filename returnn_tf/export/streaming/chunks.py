@@ -14,7 +14,7 @@ from dataclasses import replace
 from returnn_tf.export.portable.function import Function
 from returnn_tf.export.streaming.analysis import Analysis, span_of
 from returnn_tf.export.streaming.counts import FRAMES
-from returnn_tf.export.streaming.facts import NotCausal, body_of
+from returnn_tf.export.streaming.facts import NotCausal, body_of, operands_of
 from returnn_tf.export.streaming.positions import Band, constant_in
 from returnn_tf.export.streaming.windows import Clock, Window, dense, largest, renamed, run, take
 from returnn_tf.graph import ops
@@ -79,7 +79,7 @@ class Chunk:
     def _prepare(self, node: Node) -> None:
         flows = [wire for wire in node.outputs if wire in self.flows]
         if not flows and Wire(node) not in self.analysis.counts and node not in self.analysis.along_time:
-            new = {wire: self.read(wire, self._newly(wire)).wire for wire in self._operands(node)}
+            new = {wire: self.read(wire, self._newly(wire)).wire for wire in _read_from_outside(node)}
             self._fixed.update(zip(node.outputs, _copied(node, new).outputs, strict=True))
         for wire in flows:
             mixes = node in self.analysis.bands or (node in self.analysis.along_time and not isinstance(node.op, Slice))
@@ -96,11 +96,6 @@ class Chunk:
         only_moves = isinstance(op, (View, Rename)) or (isinstance(op, Slice) and node in self.analysis.along_time)
         is_cheap = only_moves or (masks and constant_in(node.inputs[2]) is not None)
         return len(self.flows[wire]) == 1 and wire not in self._of_positions and not is_cheap
-
-    def _operands(self, node: Node) -> list[Wire]:
-        """For a loop, all that it reads from outside."""
-        readers = [node, *body_of(node)] if isinstance(node.op, Loop) else [node]
-        return [wire for reader in readers for wire in reader.inputs if not wire.node.loops]
 
     def _compute(self, node: Node, windows: Windows) -> Sequence[Wire]:
         op = node.op
@@ -205,7 +200,7 @@ class Chunk:
     @_along_time.register
     def _loop(self, op: Loop, node: Node, windows: Windows) -> Sequence[Wire]:
         window, index = windows[op.steps], apply(StepIndex(op.steps))
-        new = {wire: self.read(wire, windows).wire for wire in self._operands(node)}
+        new = {wire: self.read(wire, windows).wire for wire in _read_from_outside(node)}
         position = (dense(index) + self.clock.before(window.begin)).wire
         new |= {Wire(inner): position for inner in body_of(node) if inner.op == index.node.op}
         operands = op.operands(_copied(node, new).inputs)
@@ -234,6 +229,10 @@ class Chunk:
     def _require_static(self, node: Node, state: Data) -> None:
         if any(dim.dynamic and dim != BATCH for dim in state.dims):
             raise NotCausal(node, f"Its state {state} would have a second dynamic axis.")
+
+
+def _read_from_outside(node: Node) -> list[Wire]:
+    return [wire for wire in operands_of(node) if not wire.node.loops]
 
 
 def _copied(node: Node, new: Mapping[Wire, Wire]) -> Node:

@@ -14,12 +14,9 @@ from dataclasses import dataclass
 from returnn_tf.export.streaming.counts import FUNCTIONS, Count, count, fixed
 from returnn_tf.export.streaming.positions import Band, PositionReader, constant_in
 from returnn_tf.graph.node import Node, Wire, ancestors
-from returnn_tf.graph.primitives.arithmetic import (
-    Elementwise,
-    Reduce,
-    Select,
-)
+from returnn_tf.graph.primitives.arithmetic import Elementwise, Reduce, Select
 from returnn_tf.graph.primitives.layout import Broadcast, View
+from returnn_tf.graph.primitives.loops import Loop
 from returnn_tf.tensor import BATCH, Data, Dim
 
 NEEDS_END = 'It depends on where the sequence ends, as running backwards does, or padding "same" with a stride.'
@@ -46,6 +43,12 @@ Flow = Mapping[Dim, Progress]
 
 def body_of(loop: Node) -> list[Node]:
     return ancestors(loop.inputs, lambda node: bool(node.loops))
+
+
+def operands_of(node: Node) -> list[Wire]:
+    """For a loop, also those of its body."""
+    readers = [node, *body_of(node)] if isinstance(node.op, Loop) else [node]
+    return [wire for reader in readers for wire in reader.inputs]
 
 
 def axes_named(value: object) -> Iterator[Dim]:

@@ -1,4 +1,4 @@
-"""What tools/compile_tf_graph.py does. The network is compiled before TensorFlow is imported."""
+"""What the tool compile_tf_graph does. The network is compiled before TensorFlow is imported."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from returnn_tf.config import Config
 from returnn_tf.engine.stages import use_stage
 from returnn_tf.errors import UserError
-from returnn_tf.export.rasr_results import (
+from returnn_tf.export.rasr.results import (
     ASSIGNED,
     Results,
     effect_results,
@@ -28,7 +28,7 @@ from returnn_tf.network.decoder import compile_decoder
 from returnn_tf.startup import configure_tensorflow, start_tensorflow
 
 if TYPE_CHECKING:
-    from returnn_tf.export.rasr_graph import RasrGraph
+    from returnn_tf.export.rasr.graph import RasrGraph
 
 FORMATS = (".meta", ".metatxt", ".pb", ".pbtxt", ".logdir")
 TRAIN_FLAG_IS_INPUT = -1
@@ -71,14 +71,16 @@ def compile_graph(config: Config, options: GraphOptions) -> None:
     graph = (
         _step_graph(config, options.rec_step_by_step, options) if options.rec_step_by_step else _graph(config, options)
     )
-    from returnn_tf.export.rasr_graph import name_of
-    from returnn_tf.export.rasr_sequences import add_summaries
+    from returnn_tf.export.rasr.graph import name_of
+    from returnn_tf.export.rasr.sequences import add_summaries
 
     if options.summaries_tensor_name:
         add_summaries(graph, options.summaries_tensor_name)
     if options.output_file is not None:
         graph.write(options.output_file)
         log.info(f"Wrote {options.output_file}")
+    else:
+        log.info("The graph builds. To write it, give --output_file.")
     for file, names in (
         (options.output_file_model_params_list, map(name_of, graph.parameters.values())),
         (options.output_file_state_vars_list, graph.state_names()),
@@ -98,7 +100,7 @@ def _graph(config: Config, options: GraphOptions) -> RasrGraph:
         in_training = {key: in_training[key] for key in results}
         network = replace(network, parameters={**network.parameters, **trained.parameters})
     graph = _empty_graph(config, network, options)
-    from returnn_tf.export.rasr_sequences import add_results
+    from returnn_tf.export.rasr.sequences import add_results
 
     add_results(graph, results, in_training)
     return graph
@@ -118,8 +120,8 @@ def _step_graph(config: Config, layer: str, options: GraphOptions) -> RasrGraph:
     needed = list(decoder.encoder.values())
     results = optimized(with_batch_of(needed, layer_results(network, encoder_layers), network))
     graph = _empty_graph(config, network, options)
-    from returnn_tf.export.rasr_sequences import add_results
-    from returnn_tf.export.rasr_steps import StepGraph
+    from returnn_tf.export.rasr.sequences import add_results
+    from returnn_tf.export.rasr.steps import StepGraph
 
     encoder = with_batch_of(needed, decoder.encoder | {SEGMENT_COUNT: network.extern_data.batch.size.wire}, network)
     add_results(graph, results)
@@ -134,6 +136,6 @@ def _empty_graph(config: Config, network: Network, options: GraphOptions) -> Ras
     configure_tensorflow(config)
     # The LSTM's is the one library that RASR setups load.
     native_ops = frozenset() if options.stock_ops_only else start_tensorflow(config) & {"lstm"}
-    from returnn_tf.export.rasr_graph import RasrGraph
+    from returnn_tf.export.rasr.graph import RasrGraph
 
     return RasrGraph(network.extern_data, network.parameters, native_ops)

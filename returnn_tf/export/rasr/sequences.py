@@ -9,8 +9,8 @@ import tensorflow as tf
 from returnn_tf.backend import Environment
 from returnn_tf.backend.walk import Walk
 from returnn_tf.errors import Place, UserError, blame, user_code
-from returnn_tf.export.rasr_graph import STATE_VARS, RasrGraph, exactly, v1, writable
-from returnn_tf.export.rasr_results import KEPT, Results
+from returnn_tf.export.rasr.graph import STATE_VARS, RasrGraph, exactly, v1, writable
+from returnn_tf.export.rasr.results import KEPT, Results
 from returnn_tf.graph.node import Node, ancestors
 from returnn_tf.graph.primitives.outside import StateLengths
 from returnn_tf.graph.primitives.sequences import Lstm

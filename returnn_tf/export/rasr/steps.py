@@ -8,8 +8,8 @@ from typing import Any
 import tensorflow as tf
 
 from returnn_tf.backend import Environment, lower
-from returnn_tf.export.rasr_graph import STATE_VARS, RasrGraph, exactly, name_of, writable
-from returnn_tf.export.rasr_results import optimized
+from returnn_tf.export.rasr.graph import STATE_VARS, RasrGraph, exactly, name_of, writable
+from returnn_tf.export.rasr.results import optimized
 from returnn_tf.graph.neighbours import ROWS_PER_SEGMENT, SEGMENT_COUNT, sharing_the_encoder
 from returnn_tf.graph.primitives.outside import Given
 from returnn_tf.graph.primitives.sources import Source
