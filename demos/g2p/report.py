@@ -4,22 +4,15 @@
 import sys
 from pathlib import Path
 
+from rapidfuzz.distance import Levenshtein
+
 SHOWN = 12
-
-
-def edit_distance(a: list[str], b: list[str]) -> int:
-    row = list(range(len(b) + 1))
-    for i, x in enumerate(a, 1):
-        above, row = row, [i]
-        for j, y in enumerate(b):
-            row.append(min(above[j + 1] + 1, row[j] + 1, above[j] + (x != y)))
-    return row[-1]
 
 
 def main(work: Path) -> None:
     files = work / "data" / "source.test", work / "hypotheses.txt", work / "data" / "target.test"
     words, found, wanted = ([line.split() for line in file.read_text().splitlines()] for file in files)
-    errors = [edit_distance(*pair) for pair in zip(found, wanted, strict=True)]
+    errors = [Levenshtein.distance(*pair) for pair in zip(found, wanted, strict=True)]
     print(f"\n{'held-out word':18}{'found':36}in the dictionary, if that differs")
     for i in range(0, len(words), max(len(words) // SHOWN, 1)):
         print(f"{''.join(words[i]):18}{' '.join(found[i]):36}{' '.join(wanted[i]) if errors[i] else ''}".rstrip())

@@ -12,7 +12,7 @@ from harness import softmax
 from hypothesis import given
 from hypothesis import strategies as st
 
-from returnn_tf.analysis.word_errors import edit_distance
+from returnn_tf.analysis.word_errors import count_word_errors
 from returnn_tf.backend.model import write_checkpoint
 from tests.engine.runs import ROOT, history, weights, write_config
 
@@ -49,15 +49,17 @@ def tool(monkeypatch, capsys):
 words = st.lists(st.sampled_from(["a", "b", "cd"]), max_size=7).map(tuple)
 
 
-@given(words, words)
-def test_edit_distance_follows_its_definition(a, b):
+@given(words, words.filter(len))
+def test_word_errors_are_the_edit_distance(a, b):
     @functools.cache
     def distance(a, b):
         if not a or not b:
             return len(a + b)
         return min(distance(a[1:], b) + 1, distance(a, b[1:]) + 1, distance(a[1:], b[1:]) + (a[0] != b[0]))
 
-    assert edit_distance(a, b) == distance(a, b)
+    Path("hyps").write_text(repr({"tag": " ".join(a)}))
+    Path("refs").write_text(repr({"tag": " ".join(b)}))
+    assert count_word_errors(Path("hyps"), Path("refs"), expect_full=True) == (distance(a, b), len(b))
 
 
 def test_word_error_rate(tool):
@@ -93,6 +95,7 @@ def test_attention_weights(tool, monkeypatch):
     expected = softmax(np.einsum("sh,th->hst", queries, first["data"]))
     np.testing.assert_allclose(np.load("attention/0-seq-0-output_weights.npy"), expected, atol=1e-6)
 
+    assert tool(*command, "--num_seqs", 0) == (1, "--num_seqs is a number from 1 up, or -1 for all, not 0.\n")
     assert tool(*command, "--dumpdir", "pictures")[0] == 0
     assert [file.read_bytes()[:4] for file in Path("pictures").iterdir()] == [b"\x89PNG"]
     monkeypatch.setitem(sys.modules, "matplotlib", None)
