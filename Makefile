@@ -5,7 +5,7 @@ SETUP := $(if $(filter $(VENV)/bin/python,$(PYTHON)),$(VENV)/installed)
 G2P := demos/g2p
 MT := demos/translation
 MT_WORK := $(MT)/work
-MT_CONFIG = $(MT)/translation.config ++folder $(MT_WORK)
+MT_CONFIG = $(MT)/translation.config ++folder $(MT_WORK) $(SETTINGS)
 # Imported once, and not by each of the conformance runner's processes.
 PRELOAD := typeguard returnn_tf.cli returnn_tf.engine returnn_tf.backend.updates returnn_tf.datasets.dump \
 	$(patsubst layers/%.py,returnn_tf.layers.%,$(wildcard layers/[a-z]*.py))
@@ -47,7 +47,7 @@ conformance: | $(SETUP)
 
 $(VENV)/installed: setup.cfg
 	python3 -m venv $(VENV)
-	$(VENV)/bin/python -m pip install --quiet --editable ".[demo,test,lint]"
+	$(VENV)/bin/python -m pip install --quiet --editable ".[test,lint]"
 	@touch $@
 
 $(G2P)/work/data/target.vocab.pkl: $(G2P)/prepare_cmudict.py | $(SETUP)

@@ -7,7 +7,10 @@ import io
 import sys
 from pathlib import Path
 
-import sentencepiece
+try:
+    import sentencepiece
+except ImportError as error:
+    sys.exit(f'{error}. In the project\'s folder, run: pip install ".[demo]"')
 
 PARTS = {"train": "train", "dev": "val", "test": "test_2016_flickr"}
 PIECES = 5000

@@ -5,9 +5,12 @@ import argparse
 import sys
 from pathlib import Path
 
-import numpy as np
-from onnxruntime import InferenceSession
-from sentencepiece import SentencePieceProcessor
+try:
+    import numpy as np
+    from onnxruntime import InferenceSession
+    from sentencepiece import SentencePieceProcessor
+except ImportError as error:
+    sys.exit(f"{error}. Run: pip install onnxruntime sentencepiece")
 
 
 def main() -> None:
@@ -15,8 +18,12 @@ def main() -> None:
     parser.add_argument("folder", type=Path, help="holds bpe.model and translator.onnx")
     parser.add_argument("sentences", nargs="*", help="in English (default: each line of the standard input)")
     args = parser.parse_args()
-    bpe = SentencePieceProcessor(model_file=str(args.folder / "bpe.model"), add_eos=True)
-    session = InferenceSession(args.folder / "translator.onnx")
+    bpe_file, model_file = args.folder / "bpe.model", args.folder / "translator.onnx"
+    for file in (bpe_file, model_file):
+        if not file.is_file():
+            sys.exit(f"There is no file {file}. `make demo-translation` writes it.")
+    bpe = SentencePieceProcessor(model_file=str(bpe_file), add_eos=True)
+    session = InferenceSession(model_file)
     for sentence in args.sentences or sys.stdin:
         pieces = bpe.encode(sentence)
         inputs = {"data": np.array([pieces], "int32"), "data_lengths": np.array([len(pieces)], "int32")}
