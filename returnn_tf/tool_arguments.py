@@ -7,8 +7,8 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from returnn_tf.cli import open_config
 from returnn_tf.config import Config
+from returnn_tf.config.arguments import open_config
 from returnn_tf.datasets.dump import is_dataset_argument
 from returnn_tf.errors import UserError
 from returnn_tf.log import start_logging

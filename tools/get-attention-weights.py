@@ -9,7 +9,8 @@ if __name__ == "__main__":
     sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
 from returnn_tf.analysis.attention import dump_attention
-from returnn_tf.cli import guarded, open_config
+from returnn_tf.cli import guarded
+from returnn_tf.config.arguments import open_config
 from returnn_tf.tool_arguments import ConfigToolParser
 
 parser = ConfigToolParser(__doc__)
