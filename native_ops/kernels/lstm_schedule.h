@@ -15,7 +15,9 @@ namespace returnn_tf {
 // sequences come first, so row r is the same sequence in every step, and masks play no further part.
 class Schedule {
  public:
-  explicit Schedule(const Lstm& lstm) : lstm_(lstm), is_real_(lstm.frames * lstm.batch) {
+  // With several `groups`, the sequences are dealt out by length, and this holds those of one.
+  explicit Schedule(const Lstm& lstm, Index group = 0, Index groups = 1)
+      : lstm_(lstm), is_real_(lstm.frames * lstm.batch) {
     if (lstm.start < 0 || lstm.step == 0) {
       throw std::invalid_argument("start must not be negative and step must not be 0, but they are " +
                                   std::to_string(lstm.start) + " and " + std::to_string(lstm.step) + ".");
@@ -33,6 +35,12 @@ class Schedule {
       if (lengths[b] > 0) sequences.push_back(b);
     }
     std::stable_sort(sequences.begin(), sequences.end(), [&](Index a, Index b) { return lengths[a] > lengths[b]; });
+    Index kept = 0;
+    for (Index row = 0; row < Index(sequences.size()); ++row) {
+      // To and fro, so that the groups get about the same number of frames.
+      if ((row / groups % 2 ? groups - 1 - row % groups : row % groups) == group) sequences[kept++] = sequences[row];
+    }
+    sequences.resize(kept);
     std::vector<Index> next(lstm.batch);
     for (Index rows = sequences.size(); rows > 0;) {
       for (Index row = 0; row < rows; ++row) {
@@ -52,6 +60,13 @@ class Schedule {
   // Where in [T * B] sequence b has its i-th frame, counted in the direction of the recurrence.
   Index frame(Index i, Index b) const { return (lstm_.step > 0 ? i : lstm_.frames - 1 - i) * lstm_.batch + b; }
   bool is_real(Index frame) const { return is_real_[frame]; }
+
+  // Of an array [T, B, width].
+  void clear_masked(float* array, Index width) const {
+    for (size_t frame = 0; frame < is_real_.size(); ++frame) {
+      if (!is_real(frame)) std::fill_n(array + frame * width, width, 0.0f);
+    }
+  }
 
   // For each real frame, the state that it starts from: a row of `initial` [B, N] or of `states` [T, B, N].
   RowList<const float> previous(const float* initial, const float* states) const {

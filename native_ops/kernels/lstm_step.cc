@@ -2,23 +2,21 @@
 
 #include <vector>
 
+#include "kernels/lstm_tasks.h"
 #include "kernels/machine.h"
 #include "kernels/row_list.h"
 #include "kernels/team.h"
 
 namespace returnn_tf {
 
-constexpr double kCellWork = 200;  // one unit's gates, in multiply-adds
-
 void lstm_step(const LstmStep& step, const float* terms, float* gates, float* y, float* c) {
   const Simd& simd = active_simd();
   const Index n = step.units;
-  const RowList previous(step.previous_c, n, step.rows);
+  const RowList previous(step.previous_c, n, step.rows), term_rows(terms, 4 * n, step.rows);
   const RowList gate_rows(gates, 4 * n, step.rows), y_rows(y, n, step.rows), c_rows(c, n, step.rows);
   Team().run_ranges(step.rows, kCellWork * n, [&](Index begin, Index end) {
-    if (gates != terms) std::copy(terms + begin * 4 * n, terms + end * 4 * n, gates + begin * 4 * n);
-    simd.lstm_cells({end - begin, n, n, previous.from(begin, 0), gate_rows.from(begin, 0), c_rows.from(begin, 0),
-                     y_rows.from(begin, 0)});
+    simd.lstm_cells({end - begin, n, n, term_rows.from(begin, 0), previous.from(begin, 0), gate_rows.from(begin, 0),
+                     c_rows.from(begin, 0), y_rows.from(begin, 0)});
   });
 }
 

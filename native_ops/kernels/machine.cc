@@ -60,4 +60,12 @@ const Simd& active_simd() {
 
 int thread_limit() { return chosen_threads; }
 
+Index cache_size() {
+#ifdef _SC_LEVEL2_CACHE_SIZE
+  static const long bytes = sysconf(_SC_LEVEL2_CACHE_SIZE);
+  if (bytes > 0) return bytes / sizeof(float);
+#endif
+  return 1 << 17;
+}
+
 }  // namespace returnn_tf

@@ -14,6 +14,9 @@ const Simd& active_simd();
 // OMP_NUM_THREADS, but no more than the cores that this process may run on.
 int thread_limit();
 
+// The floats that fit one core's second cache level.
+Index cache_size();
+
 // Reads the environment again, as on loading. `host_threads` is 0 if the host has no setting.
 extern "C" __attribute__((visibility("default"))) void returnn_tf_configure(int host_threads);
 

@@ -10,6 +10,7 @@ namespace returnn_tf {
 namespace {
 
 constexpr Index kTaskRows = 1024;  // enough to pay for the packing
+constexpr Index kFewRows = 128;    // they would spend much of their time waiting for the weights
 constexpr Index kPackRows = 4;     // read together, and fetched ahead
 constexpr double kCopyWork = 8;    // moving a float, in multiply-adds
 
@@ -104,20 +105,24 @@ void multiply(Team& team, Index rows, InRows a, const Factor& b, InRows addend, 
 
   // Each group of rows has to pack all of b for itself, unless that is done already.
   const Index row_blocks = round_up(ceil_div(rows, kTaskRows), row_groups(team, rows, b.packed ? 32 : 320));
-  const Index depth = even_part(b.depth, kBlockDepth), panels = ceil_div(b.columns, simd.panel_width);
+  const Index depth = even_part(b.depth, kBlockDepth), pair = 2 * simd.panel_width, pairs = ceil_div(b.columns, pair);
   const Index column_blocks =
-      std::min(panels, round_up(ceil_div(b.columns, kBlockColumns), ceil_div(team.size(), row_blocks)));
+      std::min(pairs, round_up(ceil_div(b.columns, kBlockColumns), ceil_div(team.size(), row_blocks)));
   team.run(row_blocks * column_blocks, (rows + kCopyWork) * b.depth * b.columns, [&](Index task) {
     const Index row_block = task / column_blocks, column_block = task % column_blocks;
     const Index row = rows * row_block / row_blocks, height = rows * (row_block + 1) / row_blocks - row;
-    const Index column = panels * column_block / column_blocks * simd.panel_width;
-    const Index end = panels * (column_block + 1) / column_blocks * simd.panel_width;
+    const Index column = pairs * column_block / column_blocks * pair;
+    const Index end = pairs * (column_block + 1) / column_blocks * pair;
+    if (b.packed && height <= kFewRows) {
+      return simd.multiply_streaming(
+          {height, b.depth, std::min(end, b.columns) - column, a.from(row, 0), packed_panels(simd, b, 0, column),
+           addend.from(row, column), c.from(row, column), bias ? bias + column : nullptr},
+          depth);
+    }
     alignas(64) float packed[kBlockDepth * kBlockColumns];
     for (Index k = 0; k < b.depth; k += depth) {
       const Factor block = block_of(b, k, column, depth, end - column);
-      const Index width = simd.panel_width;
-      const Panels panels = b.packed ? Panels{b.packed + column * b.depth + k * width, b.depth * width, width}
-                                     : pack(block, width, packed);
+      const Panels panels = b.packed ? packed_panels(simd, b, k, column) : pack(block, simd.panel_width, packed);
       simd.multiply({height, block.depth, block.columns, a.from(row, k), panels,
                      (k == 0 ? addend : InRows(c)).from(row, column), c.from(row, column),
                      k == 0 && bias ? bias + column : nullptr});

@@ -24,7 +24,6 @@ inline Index even_part(Index size, Index limit) { return ceil_div(size, ceil_div
 
 // Into how many groups of at least `least` rows the threads split their work. A thread that keeps its rows from one
 // product to the next reads little that another core has written, which on a processor of several dies is slow.
-// With `least` of 8 or more, no tile is flat, and so the order of adding does not depend on the groups.
 inline Index row_groups(const Team& team, Index rows, Index least) {
   return std::clamp<Index>(rows / least, 1, team.size());
 }
@@ -43,12 +42,9 @@ void multiply(Team& team, Index rows, InRows a, const Factor& b, InRows addend, 
 // `b_sums` [b.columns] gets the sum of b's rows, which is the gradient of a bias. It may be null.
 void multiply_transposed(Team& team, InRows a, Index a_columns, const Factor& b, float* c, float* b_sums);
 
-// c[rows, columns] = addend + a @ b[:, first_column:][:, :columns], on this thread, where `pack_whole` gave b.
-// `first_column` is a multiple of the panel width.
-inline void multiply_packed(const Simd& simd, Index rows, Index depth, InRows a, const float* b, Index first_column,
-                            Index columns, InRows addend, OutRows c) {
-  simd.multiply(
-      {rows, depth, columns, a, {b + first_column * depth, depth * simd.panel_width, simd.panel_width}, addend, c});
+// The part of `b.packed` from row k and from a column on, which is a multiple of the panel width.
+inline Panels packed_panels(const Simd& simd, const Factor& b, Index k, Index column) {
+  return {b.packed + column * b.depth + k * simd.panel_width, b.depth * simd.panel_width, simd.panel_width};
 }
 
 }  // namespace returnn_tf

@@ -44,14 +44,15 @@ void activation_gradient(Activation kind, const float* seen, const float* d_y, I
 
 float additive_energy(const float* key, const float* query, const float* v, Index width) {
   Floats sums = {};
-  for_vectors(width, [&](Index i, Index n) { sums += load(v + i, n) * tanh(load(key + i, n) + load(query + i, n)); });
+  for_vectors(width,
+              [&](Index i, Index n) { sums += load(v + i, n) * quick_tanh(load(key + i, n) + load(query + i, n)); });
   return sum_of(sums);
 }
 
 void additive_energy_gradient(const float* key, const float* query, const float* v, float d_energy, Index width,
                               float* d_key, float* d_query, float* d_v) {
   for_vectors(width, [=](Index i, Index n) {
-    const Floats y = tanh(load(key + i, n) + load(query + i, n));
+    const Floats y = quick_tanh(load(key + i, n) + load(query + i, n));
     const Floats d_sum = d_energy * load(v + i, n) * (1.0f - y * y);
     store(d_key + i, load(d_key + i, n) + d_sum, n);
     store(d_query + i, load(d_query + i, n) + d_sum, n);

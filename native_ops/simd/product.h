@@ -2,97 +2,69 @@
 #pragma once
 
 #include "simd/simd.h"
+#include "simd/tile.h"
 #include "simd/vectors.h"
 
 namespace returnn_tf {
 namespace {
 
-// A tile of the product stays in registers: two vectors for each of its rows.
-constexpr int kPanelWidth = 2 * kLanes;
-#if SIMD_LANES == 16 || defined(__aarch64__)
-constexpr int kTileRows = 8;
-#else
-constexpr int kTileRows = 6;
-#endif
+struct Strip {
+  Index row, rows, index, count;
+};
 
-template <int kRows>
-ALWAYS_INLINE void add_outer_product(Floats (&sums)[kRows][2], const float* const (&a)[kRows], Index k,
-                                     const float* b) {
-  const Floats left = load(b), right = load(b + kLanes);
-  UNROLLED for (int row = 0; row < kRows; ++row) {
-    const Floats factor = splat(a[row][k]);
-    sums[row][0] += factor * left;
-    sums[row][1] += factor * right;
+// They are of nearly equal height, since a flat one at the end would be slow.
+template <typename Action>
+ALWAYS_INLINE void for_strips(Index rows, const Action& action) {
+  for (Index row = 0, index = 0, count = ceil_div(rows, kTileRows); index < count; ++index) {
+    const Index height = count - index > kTileRows ? kTileRows : ceil_div(rows - row, count - index);
+    action(Strip{row, height, index, count});
+    row += height;
   }
 }
 
-template <int kRows, bool kIsDense>
-ALWAYS_INLINE void multiply_tile(const BlockProduct& p, const float* const (&a)[kRows], const float* panel,
-                                 Index first_row, Index column) {
-  const Index depth = p.depth, columns = p.columns - column;
-  const Index a_step = kIsDense ? 1 : p.a_step, b_step = kIsDense ? kPanelWidth : p.b.step;
-  const InRows addend = p.addend.from(first_row, column);
-  const OutRows c = p.c.from(first_row, column);
-  // A flat tile has too few sums to hide the latency of an addition, so it splits each into several.
-  constexpr int kParts = kRows == 1 ? 4 : kRows <= 3 ? 2 : 1;
-  UNROLLED for (int row = 0; row < kRows; ++row) {
-    __builtin_prefetch(c[row], 1);
-    if (addend) __builtin_prefetch(addend[row]);
-  }
-  Floats sums[kParts][kRows][2] = {};
-  Index k = 0;
-  // Unrolled by the compiler: by hand, GCC spills the sums.
-  _Pragma("GCC unroll 4") for (; k + kParts <= depth; k += kParts) {
-    UNROLLED for (int part = 0; part < kParts; ++part) {
-      if (kRows <= 3 && kIsDense) __builtin_prefetch(panel + (k + part) * b_step + 64 * kLine);
-      add_outer_product(sums[part], a, (k + part) * a_step, panel + (k + part) * b_step);
-    }
-  }
-  for (; kParts > 1 && k < depth; ++k) add_outer_product(sums[0], a, k * a_step, panel + k * b_step);
-  const bool is_whole = columns >= kPanelWidth;
-  const float* bias = p.bias ? p.bias + column : nullptr;
-  float edge[kRows][kPanelWidth];  // the last tile of a strip may reach beyond c
-  UNROLLED for (int row = 0; row < kRows; ++row) {
-    UNROLLED for (int half = 0; half < 2; ++half) {
-      Floats sum = sums[0][row][half];
-      UNROLLED for (int part = 1; part < kParts; ++part) sum += sums[part][row][half];
-      if (is_whole && bias) sum += load(bias + half * kLanes);
-      if (is_whole && addend) sum += load(addend[row] + half * kLanes);
-      store((is_whole ? c[row] : edge[row]) + half * kLanes, sum);
-    }
-  }
-  for (int row = 0; !is_whole && row < kRows; ++row) {
-    for (Index i = 0; i < columns; ++i) c[row][i] = edge[row][i] + (bias ? bias[i] : 0) + (addend ? addend[row][i] : 0);
-  }
-}
-
-// `rows` rows of a stay in the first cache level, while all panels pass by.
-template <bool kIsDense, int kRows = kTileRows>
-__attribute__((noinline)) void multiply_strip(const BlockProduct& p, Index first_row, Index rows) {
-  if constexpr (kRows > 1) {
-    if (rows < kRows) return multiply_strip<kIsDense, kRows - 1>(p, first_row, rows);
-  }
-  const float* a[kRows];
-  UNROLLED for (int row = 0; row < kRows; ++row) a[row] = p.a[first_row + row];
-  const Index next_rows = at_most(p.rows - first_row - kRows, kRows);
-  Index ahead = kIsDense && p.columns > 4 * kPanelWidth ? 0 : p.depth;
-  const float* panel = p.b.first;
-  for (Index column = 0; column < p.columns; column += kPanelWidth, panel += p.b.stride) {
-    // Each tile fetches a little of the next strip. (Narrow blocks are steps of a recurrence, whose a is at hand.)
-    for (Index i = 0; i < kPanelWidth / 8 && ahead < p.depth; ++i, ahead += kLine) {
-      for (Index row = 0; row < next_rows; ++row) __builtin_prefetch(p.a[first_row + kRows + row] + ahead, 0, 2);
-    }
-    multiply_tile<kRows, kIsDense>(p, a, panel, first_row, column);
-  }
+// For up to two dense panels that all strips pass over. Each strip fetches its share of those `next` floats further on.
+ALWAYS_INLINE void stream_strip(const BlockProduct& p, Index first_row, Strip strip, Index next, Ahead& ahead) {
+  if (strip.count == 1) return multiply_strip<Access::kDense>(p, first_row, strip.rows, ahead);
+  ahead.step = ceil_div(kPanelWidth, strip.count);
+  ahead.distance = next + strip.index * p.depth * ahead.step;
+  multiply_strip<Access::kStreaming>(p, first_row, strip.rows, ahead);
 }
 
 void multiply(const BlockProduct& p) {
   const bool is_dense = p.a_step == 1 && p.b.step == kPanelWidth;
-  // Strips of nearly equal height, since a flat one at the end would be slow.
-  for (Index row = 0, strips = ceil_div(p.rows, kTileRows); strips > 0; --strips) {
-    const Index rows = strips > kTileRows ? kTileRows : ceil_div(p.rows - row, strips);
-    (is_dense ? multiply_strip<true> : multiply_strip<false>)(p, row, rows);
-    row += rows;
+  Ahead ahead;
+  for_strips(p.rows, [&](Strip strip) {
+    (is_dense ? multiply_strip<Access::kDense> : multiply_strip<Access::kStrided>)(p, strip.row, strip.rows, ahead);
+  });
+}
+
+// A product of few rows with up to two dense panels of any depth, `part` of it at a time. The panels that follow lie
+// `next` floats further on. With the last part, each strip calls finish(strip, ahead, multiply).
+template <typename Finish>
+ALWAYS_INLINE void stream_panels(const BlockProduct& whole, Index part, Index next, const Finish& finish) {
+  BlockProduct p = whole;
+  Ahead ahead;
+  for (Index k = 0; k < whole.depth; k += part) {
+    const bool is_last = k + part >= whole.depth;
+    p.depth = at_most(whole.depth - k, part);
+    for_strips(p.rows, [&](Strip strip) {
+      const auto multiply = [&] {
+        stream_strip(p, strip.row, strip, is_last ? next - k * kPanelWidth : part * kPanelWidth, ahead);
+      };
+      is_last ? finish(strip, ahead, multiply) : multiply();
+    });
+    p = {p.rows, 0, p.columns, p.a.from(0, part), {p.b.first + part * kPanelWidth, p.b.stride, kPanelWidth}, p.c, p.c};
+  }
+}
+
+void multiply_streaming(const BlockProduct& whole, Index part) {
+  BlockProduct p = whole;
+  for (Index column = 0; column < whole.columns; column += 2 * kPanelWidth, p.b.first += 2 * p.b.stride) {
+    p.columns = at_most(whole.columns - column, 2 * kPanelWidth);
+    p.addend = whole.addend.from(0, column);
+    p.c = whole.c.from(0, column);
+    p.bias = whole.bias ? whole.bias + column : nullptr;
+    stream_panels(p, part, 2 * p.b.stride, [](Strip, Ahead&, const auto& multiply) { multiply(); });
   }
 }
 

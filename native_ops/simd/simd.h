@@ -26,9 +26,17 @@ struct BlockProduct {
 // One LSTM step of some of the units. A row's four gates lie `gate_stride` apart: cell input, input, forget, output.
 struct Cells {
   Index rows, units, gate_stride;
-  InRows previous_c;
-  OutRows gates;  // activated in place
+  InRows terms, previous_c;
+  OutRows gates;  // after their activation; may be absent, or the terms
   OutRows c, y;
+};
+
+// What a step adds to its terms: previous_y @ w.
+struct Recurrence {
+  Index depth;
+  InRows previous_y;
+  const float* w;  // for each vector of units, two panels: cell input and input, then forget and output
+  bool backwards;  // the order in which the units are taken
 };
 
 struct CellGradients {
@@ -50,6 +58,8 @@ struct Normalizer {
 struct Simd {
   Index panel_width;
   void (*multiply)(const BlockProduct&);
+  // The same for few rows and dense panels of any size. It adds `part` of the depth at a time.
+  void (*multiply_streaming)(const BlockProduct&, Index part);
   // results[rows] = matrix @ vector
   void (*dots)(InRows matrix, Index rows, const float* vector, Index width, float* results);
   // result = weights[rows] @ matrix
@@ -60,6 +70,9 @@ struct Simd {
 
   void (*lstm_cells)(const Cells&);
   void (*lstm_cell_gradients)(const CellGradients&);
+  void (*lstm_advance)(const Cells&, const Recurrence&);
+  // The product, of up to two panels, gives `d_y_from_next_step` for the first rows.
+  void (*lstm_retreat)(const CellGradients&, const BlockProduct&, bool backwards);
 
   void (*activate)(Activation, const float* x, Index width, float* y);
   // `seen` is x for swish, and y for the others.

@@ -1,9 +1,14 @@
 // Vectors of SIMD_LANES floats, in the vector extensions of GCC and Clang.
 #pragma once
 
+#ifdef __AVX2__
+#include <immintrin.h>
+#endif
+
 #include "kernels/rows.h"
 
 #define UNROLLED _Pragma("GCC unroll 16")
+#define INLINED __attribute__((always_inline))  // for a lambda
 
 namespace returnn_tf {
 namespace {
@@ -15,6 +20,9 @@ using Bits = uint32_t __attribute__((vector_size(kLanes * 4)));
 
 ALWAYS_INLINE Index at_most(Index value, Index limit) { return value < limit ? value : limit; }
 ALWAYS_INLINE Floats splat(float value) { return value - Floats{}; }
+
+// Into the second cache level. The address may be any.
+ALWAYS_INLINE void fetch(const float* line) { __builtin_prefetch(line, 0, 2); }
 
 ALWAYS_INLINE Floats load(const float* source) {
   Floats vector;
@@ -32,11 +40,15 @@ ALWAYS_INLINE Ints first_lanes(Index count) {
   return numbers < int32_t(at_most(count, kLanes));
 }
 
+ALWAYS_INLINE uint16_t lane_mask(Index count) { return (1 << count) - 1; }
+
 // At the end of a row, where only `count` floats are left. The other lanes are 0.
 ALWAYS_INLINE Floats load(const float* source, Index count) {
   if (count >= kLanes) return load(source);
-#if SIMD_LANES == 8 && defined(__AVX2__)
-  return __builtin_ia32_maskloadps256(reinterpret_cast<const Floats*>(source), first_lanes(count));
+#if SIMD_LANES == 16 && defined(__AVX512F__)
+  return _mm512_maskz_loadu_ps(lane_mask(count), source);
+#elif SIMD_LANES == 8 && defined(__AVX2__)
+  return _mm256_maskload_ps(source, __m256i(first_lanes(count)));
 #else
   float lanes[kLanes] = {};
   for (Index i = 0; i < count; ++i) lanes[i] = source[i];
@@ -46,6 +58,9 @@ ALWAYS_INLINE Floats load(const float* source, Index count) {
 
 ALWAYS_INLINE void store(float* target, Floats vector, Index count) {
   if (count >= kLanes) return store(target, vector);
+#if SIMD_LANES == 16 && defined(__AVX512F__)
+  _mm512_mask_storeu_ps(target, lane_mask(count), vector);
+#else
   float lanes[kLanes];
   store(lanes, vector);
   // Pieces of fixed sizes: a loop would become a call of memcpy.
@@ -54,6 +69,7 @@ ALWAYS_INLINE void store(float* target, Floats vector, Index count) {
     if (count & piece) __builtin_memcpy(target + done, lanes + done, piece * sizeof(float));
     done += count & piece;
   }
+#endif
 }
 
 // Calls action(position, count) for each vector of a row. All but the last call get the constant kLanes.
@@ -102,8 +118,10 @@ ALWAYS_INLINE float max_of(Floats vector) {
 
 // To [-limit, limit]. NaN stays NaN.
 ALWAYS_INLINE Floats clamp(Floats x, float limit) {
-#if SIMD_LANES == 8 && defined(__AVX2__)
-  return __builtin_ia32_minps256(splat(limit), __builtin_ia32_maxps256(splat(-limit), x));
+#if SIMD_LANES == 16 && defined(__AVX512F__)
+  return _mm512_min_ps(splat(limit), _mm512_max_ps(splat(-limit), x));
+#elif SIMD_LANES == 8 && defined(__AVX2__)
+  return _mm256_min_ps(splat(limit), _mm256_max_ps(splat(-limit), x));
 #else
   x = x > limit ? splat(limit) : x;
   return x < -limit ? splat(-limit) : x;
@@ -139,11 +157,23 @@ ALWAYS_INLINE Floats exp(Floats x) {
   return x < -kLargestExponent ? Floats{} : power * rest + power;
 }
 
-ALWAYS_INLINE Floats sigmoid(Floats x) { return 1.0f / (2.0f + expm1(-x)); }
+ALWAYS_INLINE Floats sigmoid(Floats x) {
+  const auto [power, rest] = exponential(-x);
+  return 1.0f / (power * rest + (power + 1.0f));
+}
 
 ALWAYS_INLINE Floats tanh(Floats x) {
   const Floats e = expm1(x + x);
   return e / (e + 2.0f);
+}
+
+// A minimax quotient of polynomials, for where millions are wanted. It is within 4e-7 of tanh, and stays inside (-1,
+// 1).
+ALWAYS_INLINE Floats quick_tanh(Floats x) {
+  x = clamp(x, 8);
+  const Floats s = x * x;
+  return x * (1 + s * (0.134467945f + s * (3.57431266e-3f + s * (2.1939115e-5f + s * 1.52924464e-8f)))) /
+         (1 + s * (0.467801243f + s * (2.61748023e-2f + s * (3.41571751e-4f + s * 8.54768871e-7f))));
 }
 
 }  // namespace
