@@ -8,10 +8,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 import soundfile
+import tensorflow as tf
 from harness import softmax
 from hypothesis import given
 from hypothesis import strategies as st
 
+from returnn_tf import load
 from returnn_tf.analysis.word_errors import count_word_errors
 from returnn_tf.backend.model import write_checkpoint
 from tests.engine.runs import ROOT, history, weights, write_config
@@ -102,7 +104,7 @@ def test_attention_weights(tool, monkeypatch):
     assert 'pip install ".[plots]"' in tool(*command)[1]
 
 
-def test_the_speech_demo_learns_from_a_clone(tool):
+def test_the_speech_demo_learns_from_a_clone_and_gives_a_graph_for_rasr(tool):
     Path("clone/recordings").mkdir(parents=True)
     for digit in range(10):
         for take in (4, 5):
@@ -113,3 +115,12 @@ def test_the_speech_demo_learns_from_a_clone(tool):
     assert status == 0, output
     scores = history("digits/model/scores")
     assert scores[3].error["dev_score"] < scores[1].error["dev_score"]
+
+    assert tool("compile_tf_graph.py", ROOT / "demos/digits/digits.config", "--output_file", "graph.meta")[0] == 0
+    features = np.random.default_rng(0).normal(size=(9, 40)).astype("float32")
+    with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+        tf.compat.v1.train.import_meta_graph("graph.meta").restore(session, "digits/model/net.003")
+        data = "extern_data/placeholders/data/data"
+        (found,) = session.run("output/output_batch_major:0", {f"{data}:0": [features], f"{data}_dim0_size:0": [9]})
+    assert found.shape == (5, 16)
+    np.testing.assert_allclose(found, load(ROOT / "demos/digits/digits.config").forward([features])[0], atol=1e-5)
