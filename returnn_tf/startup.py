@@ -22,7 +22,7 @@ def configure_tensorflow(config: Config) -> None:
     with quiet_tensorflow():
         import tensorflow as tf
 
-        _optimize_graphs_once()
+        _optimize_graphs_briefly()
         with contextlib.suppress(RuntimeError):  # TensorFlow has run already, and these are fixed
             if device == "cpu":
                 tf.config.set_visible_devices([], "GPU")
@@ -49,6 +49,7 @@ def start_tensorflow(config: Config) -> frozenset[str]:
     from returnn_tf.native import gpu, library
 
     if not gpus:
+        tf.config.optimizer.set_experimental_options({"layout_optimizer": False})  # it only helps GPUs
         return NATIVE_OPS if library.available() else frozenset()
     native_ops = gpu.native_ops()
     with quiet_tensorflow():
@@ -74,13 +75,18 @@ def quiet_tensorflow() -> Iterator[None]:
         logging.getLogger("tensorflow").setLevel(logging.ERROR)
 
 
-def _optimize_graphs_once() -> None:
-    """Grappler's second round finds next to nothing in a graph that our passes have seen, and takes as long."""
+def _optimize_graphs_briefly() -> None:
+    """Grappler's second round finds next to nothing in a graph that our passes have seen, and takes as long.
+
+    Its memory pass needs static shapes, and its selector needs Keras' layers.
+    """
     import tensorflow as tf
     from tensorflow.python.eager import context  # tf.config.optimizer has no such option
 
     options = tf.compat.v1.ConfigProto()
-    options.graph_options.rewrite_options.meta_optimizer_iterations = options.graph_options.rewrite_options.ONE
+    passes = options.graph_options.rewrite_options
+    passes.meta_optimizer_iterations, passes.memory_optimization = passes.ONE, passes.NO_MEM_OPT
+    passes.implementation_selector = passes.OFF
     context.context()._config = context.context()._config or options
 
 

@@ -47,7 +47,7 @@ class CheckpointFile(Mapping[str, np.ndarray]):
     def __init__(self, prefix: Path) -> None:
         self.prefix = prefix
         try:
-            self._reader = tf.compat.v1.train.NewCheckpointReader(self._plain_name())
+            self._reader = tf.compat.v1.train.NewCheckpointReader(os.fsencode(self._plain_name()))
             self.shapes = {name: tuple(x) for name, x in sorted(self._reader.get_variable_to_shape_map().items())}
         except _READ_ERRORS as error:
             raise self._damaged(error) from None
@@ -94,7 +94,10 @@ def write_checkpoint(prefix: Path, values: Mapping[str, np.ndarray]) -> None:
         with tf.device("CPU"):
             tensors = [tf.convert_to_tensor(value) for value in values.values()]
             tf.raw_ops.SaveV2(
-                prefix=str(scratch), tensor_names=list(values), shape_and_slices=[""] * len(values), tensors=tensors
+                prefix=os.fsencode(scratch),
+                tensor_names=list(values),
+                shape_and_slices=[""] * len(values),
+                tensors=tensors,
             )
         Path(f"{scratch}.meta").touch()  # RETURNN and Sisyphus look for it, and do not read it
         Path(f"{prefix}.index").unlink(missing_ok=True)  # an old index must not describe the new data

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import os
 import re
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -28,7 +29,7 @@ Parameters = Mapping[str, ParameterInfo]
 Values = dict[str, np.ndarray]
 Stored = Mapping[str, np.ndarray]  # a checkpoint, or the parameters in a state file
 
-_DRAWING_THREADS = 4
+_DRAWING_THREADS = min(max((os.cpu_count() or 1) - 1, 1), 4)  # one core is left to start TensorFlow
 
 
 def random_seed(config: Config) -> int:

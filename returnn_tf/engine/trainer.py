@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
+from returnn_tf import allocator
 from returnn_tf.config import Config
 from returnn_tf.datasets import Batching
 from returnn_tf.datasets.base import WHOLE
@@ -37,6 +38,7 @@ if TYPE_CHECKING:
     from returnn_tf.backend.updates import Updater
 
 TRAINING = Mode(train=True, score=True)
+_COPIES_IN_TRAINING = 5  # of the weights: themselves, gradients and their terms, and the optimizer's slots
 _MOST_BYTES_OF_OPTIMIZERS = 2**31  # beyond this, replicas go on from the state of the first
 
 
@@ -72,6 +74,7 @@ class Trainer:
         position = f"epoch {saved.epoch}, step {values[GLOBAL_STEP]}"
         self._team.workers.agree("where they start", position, "The model must lie in a folder that all of them see.")
         values = {name: saved.parameters.get(name, x) for name, x in values.items()}
+        allocator.expect(_COPIES_IN_TRAINING * sum(x.nbytes for x in values.values()))
         self.machine = Machine(self._config, values, self._team)
         adopt_weights_of_worker_0(self.machine)
         self._updaters = [self._updater(replica, saved.optimizer, number) for number, replica in self._replicas()]

@@ -32,7 +32,7 @@ ENCODER = {
     "lstm": {"class": "rec", "unit": "nativelstm2", "from": "data", "n_out": 8},
     "norm": {"class": "layer_norm", "from": "lstm"},
     "attention": self_attention("norm", attention_left_only=True),
-    "mixed": linear("attention", 8),
+    "mixed": linear("attention", 8, L2=0.3),
     "sum": {"class": "combine", "kind": "add", "from": ["lstm", "mixed"]},
     "conv": {"class": "conv", "from": "sum", "filter_size": (3,), "groups": 8, "padding": "same", "n_out": 8},
     "gated": {"class": "gating", "from": "conv", "activation": "swish"},
@@ -117,6 +117,11 @@ def test_an_lstm_that_gets_no_gradient_projects_for_itself(unit, direction, unit
     assert found["ProjectedLstm"] and not found["Select"]
     sequences = fused.sequences([*range(33), 0, 1])  # several groups of sequences, and several chunks of frames
     assert_close(fused.forward(sequences), stock.forward(sequences))
+
+
+def test_a_penalty_stores_no_squares():
+    net = Net(ENCODER, mode=Mode(score=True))
+    assert primitives({"objective": net.network.objective()}, differentiated=True)["SumOfSquares"] == 1
 
 
 def test_frozen_weights_are_packed_once():

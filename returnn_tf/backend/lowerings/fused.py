@@ -93,6 +93,11 @@ def _layer_norm(op: fused.LayerNorm, _: Environment, x: Named, scale: Named, bia
     return Named(rows.layer_norm(x.tensor, scale.tensor, bias.tensor, op.epsilon), x.dims)
 
 
+@lowering(fused.SumOfSquares)
+def _sum_of_squares(op: fused.SumOfSquares, _: Environment, x: Named) -> Named:
+    return Named(2 * tf.nn.l2_loss(x.tensor), ())
+
+
 @lowering(fused.MaskedSoftmax)
 def _masked_softmax(op: fused.MaskedSoftmax, _: Environment, x: Named, allowed: Named) -> Named:
     x = _with_last(x, op.dim)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from returnn_tf.graph.fusion.rewriting import Rewriting, axes, is_a, is_float32
 from returnn_tf.graph.node import Node, Wire, ancestors, apply
 from returnn_tf.graph.primitives.arithmetic import Elementwise, Reduce, Softmax, Standardize
-from returnn_tf.graph.primitives.fused import LabelScores, LayerNorm
+from returnn_tf.graph.primitives.fused import LabelScores, LayerNorm, SumOfSquares
 from returnn_tf.graph.primitives.layout import Gather
 from returnn_tf.tensor import Dim
 
@@ -21,6 +21,14 @@ def fuse_layer_norm(node: Node, graph: Rewriting) -> list[Wire] | None:
         return None
     operands = standardized.node.inputs[0], scale, bias
     return [apply(LayerNorm(op.dims[0], op.epsilon), *(graph[wire] for wire in operands))]
+
+
+def fuse_sum_of_squares(node: Node, graph: Rewriting) -> list[Wire] | None:
+    """An L2 penalty stores no squares, and its gradient is one product."""
+    if not isinstance(node.op, Reduce) or node.op.mode != "sum" or node.types[0].dims or not is_float32(node):
+        return None
+    (squares,) = node.inputs
+    return [apply(SumOfSquares(), graph[squares.node.inputs[0]])] if is_a(squares, Elementwise, name="square") else None
 
 
 def fuse_label_scores(node: Node, graph: Rewriting) -> list[Wire] | None:

@@ -96,6 +96,14 @@ class LayerNorm(Primitive):
 
 
 @dataclass(frozen=True)
+class SumOfSquares(Primitive):
+    """(x) -> one number."""
+
+    def infer(self, *operands: Data) -> Data:
+        return operands[0].without(*operands[0].dims)
+
+
+@dataclass(frozen=True)
 class MaskedSoftmax(Primitive):
     """(x, allowed) -> the softmax among what is allowed, and 0 elsewhere."""
 
