@@ -16,6 +16,20 @@ void copy_rows(Index rows, Index width, const Source& source, const Target& targ
   });
 }
 
+// x [blocks, old_size, width] -> y [blocks, size, width]: y[:, i] is x[:, start + i], or `fill` where x has none.
+inline void slice_rows(Index blocks, Index old_size, Index size, Index width, Index start, float fill, const float* x,
+                       float* y) {
+  const Index first = std::clamp<Index>(-start, 0, size), end = std::clamp(old_size - start, first, size);
+  Team().run_ranges(blocks, 8.0 * size * width + 100, [&](Index first_block, Index end_block) {
+    for (Index block = first_block; block < end_block; ++block) {
+      float* target = std::fill_n(y + block * size * width, first * width, fill);
+      if (first < end)
+        target = std::copy_n(x + (block * old_size + start + first) * width, (end - first) * width, target);
+      std::fill_n(target, (size - end) * width, fill);
+    }
+  });
+}
+
 // y = keep ? x : other, by rows. If `fills`, other is one number. y may be x.
 inline void keep_rows(Index rows, Index width, const bool* keep, const float* x, const float* other, bool fills,
                       float* y) {

@@ -74,7 +74,31 @@ const Op select = {
     },
 };
 
-const bool registered = register_op<transpose>() && register_op<reorder>() && register_op<select>();
+// `place` is the axis, and where y starts on it. What lies outside of x is `fill`.
+const Op slice = {
+    "SliceRows",
+    {{"x", TF_FLOAT, "*"}, {"place", TF_INT32, "P"}, {"size", TF_INT32, ""}, {"fill", TF_FLOAT, ""}},
+    {{"y", TF_FLOAT, "..."}},
+    [](Call& call) {
+      Shape shape = call.shape("x");
+      const int32_t *place = call.input<int32_t>("place"), size = *call.input<int32_t>("size");
+      if (call.size('P') != 2 || place[0] < 0 || place[0] >= Index(shape.size())) {
+        throw std::invalid_argument("the place must be an axis of x and a start.");
+      }
+      if (size < 0 || size > 1 << 30) throw std::invalid_argument("the size must be from 0 to 2^30.");
+      const Index axis = place[0], start = place[1], old_size = shape[axis];
+      if (start == 0 && size == old_size) return call.pass_on("x", "y");
+      shape[axis] = size;
+      call.allocate("y", shape);
+      if (element_count(shape) == 0) return;
+      slice_rows(element_count({shape.begin(), shape.begin() + axis}), old_size, size,
+                 element_count({shape.begin() + axis + 1, shape.end()}), start, *call.input("fill"), call.input("x"),
+                 call.output("y"));
+    },
+};
+
+const bool registered =
+    register_op<slice>() && register_op<transpose>() && register_op<reorder>() && register_op<select>();
 
 }  // namespace
 }  // namespace returnn_tf

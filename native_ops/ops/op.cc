@@ -68,6 +68,13 @@ class KernelCall final : public Call {
     return data;
   }
 
+  void pass_on(const char* input, const char* output) override {
+    TF_Tensor* handle = nullptr;
+    TF_GetInput(context_, index_of(op_.inputs, input), &handle, status_);
+    const Owned<TF_Tensor> tensor(handle, TF_DeleteTensor);
+    if (handle) TF_SetOutput(context_, index_of(op_.outputs, output), handle, status_);
+  }
+
  private:
   struct Tensor {
     const Argument& argument;

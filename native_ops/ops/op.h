@@ -35,6 +35,8 @@ class Call {
   virtual Index size(char axis) const = 0;  // of *, the product
   virtual const Shape& shape(const char* name) const = 0;
   virtual void* allocate(const char* name, const Shape& shape) = 0;
+  // Instead of allocating it, makes the output the very same tensor as the input.
+  virtual void pass_on(const char* input, const char* output) = 0;
 
   // For each position in *, the row of a ~ input that is broadcast there.
   virtual std::vector<Index> broadcast_rows(const char* name) const = 0;

@@ -25,6 +25,20 @@ def keep_rows(keep: tf.Tensor, x: tf.Tensor, other: tf.Tensor) -> tf.Tensor:
     return library.ops().keep_rows(keep, x, other)
 
 
+def slice_rows(x: tf.Tensor, axis: int, start: int, size: tf.Tensor | int, fill: float) -> tf.Tensor:
+    """`size` positions of that axis, from `start` on. Those that lie outside x get `fill`."""
+    y = library.ops().slice_rows(x, tf.constant([axis, start]), size, fill)
+    y.set_shape([*x.shape[:axis], size if isinstance(size, int) else None, *x.shape[axis + 1 :]])
+    return y
+
+
+@tf.RegisterGradient("SliceRows")
+def _slice_gradient(op: tf.Operation, d_y: tf.Tensor) -> Gradients:
+    x, (axis, start) = op.inputs[0], tf.get_static_value(op.inputs[1]).tolist()
+    size = tf.gather(tf.shape(x), axis) if x.shape[axis] is None else x.shape[axis]
+    return [slice_rows(d_y, axis, -start, size, 0.0), None, None, None]
+
+
 @tf.RegisterGradient("TransposeRows")
 def _transpose_gradient(op: tf.Operation, d_y: tf.Tensor) -> Gradients:
     return [library.ops().transpose_rows(d_y, tf.math.invert_permutation(op.inputs[1])), None]

@@ -121,7 +121,7 @@ def test_an_lstm_that_gets_no_gradient_projects_for_itself(unit, direction, unit
 
 def test_a_penalty_stores_no_squares():
     net = Net(ENCODER, mode=Mode(score=True))
-    assert primitives({"objective": net.network.objective()}, differentiated=True)["SumOfSquares"] == 1
+    assert primitives({"objective": net.network.objective()}, differentiated=True)["SumOfSquares"] == 2  # W and b
 
 
 def test_frozen_weights_are_packed_once():

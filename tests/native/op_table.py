@@ -350,6 +350,17 @@ def _(keep, x, other):
     return [np.where(keep.reshape(keep.shape + (1,) * (x.ndim - keep.ndim)), x, other)]
 
 
+@row("SliceRows", "BTFN", lambda m: [m("BTF"), ints([1, m["F"] - 2]), ints(m["N"]), m("")])
+def _(x, place, size, fill):
+    (axis, start), (size,), (fill,) = place.tolist(), size[None].tolist(), fill[None].tolist()
+    if axis < 0 or not 0 <= size <= 2**30:
+        raise ValueError
+    y = np.full((*x.shape[:axis], size, *x.shape[axis + 1 :]), fill)
+    for i in range(max(-start, 0), min(size, x.shape[axis] - start)):
+        np.moveaxis(y, axis, 0)[i] = np.moveaxis(x, axis, 0)[start + i]
+    return [y]
+
+
 # Alignments.
 
 

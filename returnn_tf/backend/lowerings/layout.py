@@ -8,7 +8,7 @@ from returnn_tf.backend.lowerings.arithmetic import at_least_one
 from returnn_tf.backend.tensor import Named, joint_order, reshape
 from returnn_tf.backend.walk import Environment, lowering
 from returnn_tf.graph.primitives.layout import Broadcast, Concat, Gather, Merge, Rename, Slice, Split, View
-from returnn_tf.native.copies import reorder_rows
+from returnn_tf.native.copies import reorder_rows, slice_rows
 from returnn_tf.tensor import BATCH, Dim
 
 _PART = Dim.keyed("part of a concatenation", "part")
@@ -36,8 +36,13 @@ def _broadcast(op: Broadcast, _: Environment, x: Named, *sizes: Named) -> Named:
 
 
 @lowering(Slice)
-def _slice(op: Slice, _: Environment, x: Named, size: Named) -> Named:
-    have, want = x.size(op.dim), size.as_size(op.out)
+def _slice(op: Slice, environment: Environment, x: Named, size: Named) -> Named:
+    dims, want = x.replacing(op.dim, op.out), size.as_size(op.out)
+    if (op.start, op.step) == (0, 1) and op.dim.size is not None and op.dim.size == op.out.size:
+        return Named(x.tensor, dims)
+    if op.step == 1 and environment.runs_natively("fused", x):
+        return Named(slice_rows(x.tensor, x.axis(op.dim), op.start, want, op.fill), dims)
+    have = x.size(op.dim)
     before, first = max(-op.start, 0), max(op.start, 0)
     stop = first + want * op.step
     missing = stop - (op.step - 1) - before - have
@@ -51,7 +56,7 @@ def _slice(op: Slice, _: Environment, x: Named, size: Named) -> Named:
         tensor = tf.slice(tensor, begin, sizes)
     else:
         tensor = tensor[tuple(slice(first, stop, op.step) if dim == op.dim else slice(None) for dim in x.dims)]
-    return Named(tensor, x.replacing(op.dim, op.out))
+    return Named(tensor, dims)
 
 
 @lowering(Concat)
