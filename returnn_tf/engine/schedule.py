@@ -40,8 +40,8 @@ class Control:
         self.measures = [measures] if isinstance(measures, str) else list(measures)
         threshold = "newbob_error_threshold" if self.kind == "newbob_abs" else "newbob_relative_error_threshold"
         self._threshold = config.get(threshold, float, -0.01)
-        self._decay = config.get("newbob_learning_rate_decay", float, 0.5)
-        self._growth = config.get("newbob_learning_rate_growth", float, 1.0)
+        self._decay = config.get("learning_rate_decay", float, config.get("newbob_learning_rate_decay", float, 0.5))
+        self._growth = config.get("learning_rate_growth", float, config.get("newbob_learning_rate_growth", float, 1.0))
         self._least = config.get("min_learning_rate", float, 0.0)
         self._hold = config.get("learning_rate_control_min_num_epochs_per_new_lr", int, 0)
         self._divide_by_old = config.get("newbob_relative_error_div_by_old", bool, False)

@@ -27,6 +27,8 @@ MULTI = {"newbob_multi_num_epochs": 2}
         ("newbob", {}, [8, 8, 8, 4, 4, 2, 1]),
         ("newbob", {"min_learning_rate": 3}, [8, 8, 8, 4, 4, 3, 3]),
         ("newbob", {"newbob_learning_rate_growth": 2}, [8, 8, 16, 8, 16, 8, 4]),
+        ("newbob", {"learning_rate_growth": 2, "newbob_learning_rate_growth": 3}, [8, 8, 16, 8, 16, 8, 4]),
+        ("newbob", {"learning_rate_decay": 0.25, "newbob_learning_rate_decay": 0.9}, [8, 8, 8, 2, 2, 0.5, 0.125]),
         ("newbob", {"learning_rate_control_min_num_epochs_per_new_lr": 3}, [8, 8, 8, 4, 4, 4, 2]),
         ("newbob", {"learning_rate_control_error_measure": "dev_error"}, [8, 8, 4, 2, 1, 0.5, 0.25]),
         ("newbob", {"learning_rate_control_error_measure": ["other", "dev_error"]}, [8, 8, 4, 2, 1, 0.5, 0.25]),
