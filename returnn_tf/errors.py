@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import os
 import sysconfig
 import traceback
 from collections.abc import Iterable, Iterator
@@ -11,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 MAX_LISTED_NAMES = 12
+MAX_CAUSE_CHARACTERS = 200
 
 
 @dataclass(frozen=True)
@@ -80,6 +82,24 @@ def user_code() -> Iterator[None]:
         if isinstance(error, UserError) and error.place is not None:  # about another layer, which the code asked for
             raise
         raise UserError(describe_failure(error)) from None
+
+
+def cause_of(error: Exception) -> str:
+    """One line, with no full stop. Libraries wrap the system's words for an error in many of their own."""
+    if isinstance(error, OSError) and error.errno:
+        return os.strerror(error.errno)
+    return (str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__)[:MAX_CAUSE_CHARACTERS]
+
+
+@contextmanager
+def foreign_reader(failure: str) -> Iterator[None]:
+    """Runs a decoder on a file. On a damaged one, it can raise anything."""
+    try:
+        yield
+    except UserError:
+        raise
+    except Exception as error:
+        raise UserError(f"{failure}: {cause_of(error)}.") from None
 
 
 def closest(name: str, known: Iterable[str]) -> str | None:

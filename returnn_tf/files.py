@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import errno
 import os
+import secrets
+import shutil
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from returnn_tf.errors import UserError
+from returnn_tf.errors import UserError, cause_of
 
 
 class DamagedFile(UserError):
@@ -15,7 +19,8 @@ class DamagedFile(UserError):
 
 
 def scratch_path(path: Path) -> Path:
-    return path.with_name(f".{os.getpid()}.{path.name}")
+    """The process's id would not do: containers that share a folder often have the same."""
+    return path.parent / f".{secrets.randbits(48)}.{path.name}"
 
 
 def publish(scratch: Path, path: Path) -> None:
@@ -29,16 +34,48 @@ def publish(scratch: Path, path: Path) -> None:
 def atomic_path(path: str | Path) -> Iterator[Path]:
     """Yields a scratch path beside `path`, which takes its place if the block ends well."""
     path = Path(path)
-    scratch = scratch_path(path)
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
+    with _scratch_for(path) as scratch:
         yield scratch
-        publish(scratch, path)
+        if _is_stream(path):
+            with scratch.open("rb") as content, path.open("ab") as stream:
+                shutil.copyfileobj(content, stream)
+        else:
+            publish(scratch, path)
+
+
+def require_writable(path: str | Path) -> None:
+    """For a task that writes only after long work."""
+    with _scratch_for(Path(path)) as scratch:
+        scratch.write_bytes(b"a full disk has no room for this")
+
+
+def require_new(path: str | Path, mend: str = "name another file") -> None:
+    """The same, where an earlier result must not be replaced."""
+    if os.path.isfile(path) and not _is_stream(Path(path)):
+        raise UserError(f"{path} exists. Remove it, or {mend}.")
+    require_writable(path)
+
+
+@contextmanager
+def _scratch_for(path: Path) -> Iterator[Path]:
+    try:
+        if path.is_dir():
+            raise IsADirectoryError(errno.EISDIR, path)
+        scratch = scratch_path(Path(tempfile.gettempdir(), path.name) if _is_stream(path) else path)
+        if not scratch.parent.exists():
+            scratch.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            yield scratch
+        finally:
+            if os.path.exists(scratch):
+                scratch.unlink()
     except OSError as error:
-        raise UserError(f"Cannot write {path}: {error.strerror or error}.") from error
-    finally:
-        if os.path.exists(scratch):
-            scratch.unlink()
+        raise UserError(f"Cannot write {path}: {cause_of(error)}.") from error
+
+
+def _is_stream(path: Path) -> bool:
+    """A pipe or a device, which must not be replaced by a file."""
+    return path.is_fifo() or path.is_char_device() or str(path).startswith(("/dev/std", "/dev/fd/"))
 
 
 def write_text(path: str | Path, text: str) -> None:

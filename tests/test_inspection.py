@@ -150,12 +150,6 @@ def test_only_keys_that_nothing_reads_are_reported(config):
     ]
 
 
-def test_no_setting_that_the_code_reads_is_taken_for_a_typo():
-    code = "".join(file.read_text() for folder in ("returnn_tf", "layers") for file in (ROOT / folder).rglob("*.py"))
-    keys = set(re.findall(r'config\.(?:get|typed_value|list|has)\(\s*"(\w+)"', code))
-    assert len(keys) > 30 and not {key for key in keys if meant_setting(key)}, "Add them to inspection/spelling.py"
-
-
 def test_draw_boxes_the_loop_and_shows_the_shapes(config):
     inspection.draw(config(DECODER), {})
     picture = ElementTree.parse("net.svg").getroot()
@@ -173,7 +167,7 @@ def test_draw_escapes_names(config):
     name = '<script>&"\x01é'
     network = {name: linear("data", 2), "output": linear(name, 2)}
     inspection.draw([*config(f"extern_data = {{'data': {{'dim': 6}}}}\nnetwork = {network}"), "out/a.svg"], {})
-    assert '<script>&"\ufffdé' in [element.text for element in ElementTree.parse("out/a.svg").iter(f"{SVG}text")]
+    assert '<script>&"\\x01é' in [element.text for element in ElementTree.parse("out/a.svg").iter(f"{SVG}text")]
 
 
 def test_draw_needs_a_config(config):

@@ -110,6 +110,8 @@ _RATES = _rows(
     ("newbob_multi_update_interval", None, "The epochs between its decisions, if not as many"),
     ("newbob_learning_rate_decay", 0.5, "The factor of a decay"),
     ("newbob_learning_rate_growth", 1.0, "The factor where there is no decay"),
+    ("learning_rate_decay", None, "The same as `newbob_learning_rate_decay`, and wins over it"),
+    ("learning_rate_growth", None, "Likewise for `newbob_learning_rate_growth`"),
     ("min_learning_rate", 0.0, "Decay ends here"),
     ("learning_rate_control_min_num_epochs_per_new_lr", 0, "Holds each rate for this many epochs"),
     (
@@ -122,6 +124,7 @@ _RATES = _rows(
 _CHECKPOINTS = _rows(
     ("model", None, "The prefix of [the checkpoints](training.md#checkpoints). Without it, none is written"),
     ("save_interval", 1, "The epochs between checkpoints. The last epoch always has one"),
+    ("save_epoch1_initial_model", False, "A new training also writes its initial values, as the epoch 0"),
     ("save_state_seconds", 1800, "The time between two saves of [the state](training.md#stopping-and-going-on)"),
     ("cleanup_old_models", False, "`True`, or a dict of [what to keep](training.md#checkpoints)"),
     ("dry_run", False, "The task `cleanup_old_models` only lists what it would remove"),
@@ -195,7 +198,7 @@ SETTINGS = {setting.name: setting for topic in TOPICS.values() for setting in to
 _REFUSED_IN_TRAINING = """
 chunk_eval dataset_pipeline dataset_random_seed_offset distributed_tf extra_updates global_norm_tag
 grad_norm_to_clip_to_zero gradient_clip_avg_norm gradient_clip_global_norm_tag inc_seq_length init_train_epoch_posthook
-learning_rate_decay learning_rate_growth maximize_grad_norm newbob_relative_error_grow_threshold pretrain_greedy
+maximize_grad_norm newbob_relative_error_grow_threshold pretrain_greedy
 reinit_network_each_epoch reset_updater_vars_mod_step shuffle_batches start_batch startup_callback use_dummy_datasets
 use_last_best_model
 """
@@ -215,7 +218,7 @@ REFUSED = sorted(set(_REFUSED_WHERE_READ.split()).union(*REFUSED_BY_TASK.values(
 _WITHOUT_EFFECT = """
 cache_size debug_add_check_numerics_on_output debug_add_check_numerics_ops debug_grad_summaries debug_print_layer_output
 debug_print_layer_output_shape debug_print_layer_output_template decouple_constraints_factor flat_net_construction
-log_batch_size multiprocessing need_data save_epoch1_initial_model store_metadata_mod_step tf_log_memory_usage
+log_batch_size multiprocessing need_data store_metadata_mod_step tf_log_memory_usage
 truncation update_on_device use_tensorflow
 """
 WITHOUT_EFFECT = _WITHOUT_EFFECT.split()

@@ -13,7 +13,7 @@ from typing import Any
 from returnn_tf import compat
 from returnn_tf.compat.importing import adopting_modules, config_builtins
 from returnn_tf.config.settings import Config
-from returnn_tf.errors import UserError, describe_failure
+from returnn_tf.errors import UserError, cause_of, describe_failure
 
 _STRING_OR_COMMENT = re.compile(r'("(?:[^"\\\n]|\\.)*")|//[^\n]*|#[^\n]*|/\*.*?\*/', re.DOTALL)
 _SETTING_LINE = re.compile(r"([\w.-]+)\s+([^=\s].*)")
@@ -35,8 +35,8 @@ def load_config(files: Sequence[str | Path], overrides: Mapping[str, Any] | None
 def load_into(path: Path, config: Config, included_by: tuple[Path, ...] = ()) -> None:
     try:
         source = path.read_bytes()
-    except OSError as error:
-        raise UserError(f"Cannot read the config {path}: {error.strerror}.") from None
+    except (OSError, ValueError) as error:
+        raise UserError(f"Cannot read the config {path}: {cause_of(error)}.") from None
     start = source.removeprefix(codecs.BOM_UTF8).lstrip()
     config.files.append(path)
     if start.startswith(b"#!") or path.suffix == ".py":
@@ -77,8 +77,8 @@ def _parse_json(text: str, path: Path) -> dict[str, Any]:
     except json.JSONDecodeError as error:
         line = text.split("\n")[error.lineno - 1].strip()
         raise UserError(f"{path}:{error.lineno}: this is not valid JSON: {error.msg}.\n    {line:.160}") from None
-    except RecursionError:
-        raise UserError(f"{path}: the JSON is nested too deeply.") from None
+    except (RecursionError, ValueError) as error:
+        raise UserError(f"{path}: the JSON is beyond Python's limits: {cause_of(error)}.") from None
     if not isinstance(settings, dict):
         raise UserError(f"{path}: a JSON config is one object, in braces.")
     return settings
@@ -100,7 +100,7 @@ def _read_lines(text: str, config: Config, paths: tuple[Path, ...]) -> None:
             config.set(key, re.sub(r"\s*,\s*", ",", value))
             continue
         other = Path(value) if os.path.exists(value) else path.parent / value
-        if other.resolve() in map(Path.resolve, paths):
+        if os.path.exists(other) and any(map(other.samefile, paths)):
             raise UserError(f"{path}:{number}: {other} includes itself.")
         load_into(other, config, paths)
 

@@ -7,7 +7,9 @@ place where its chain of keys is written.
 from __future__ import annotations
 
 import ast
+import os
 import re
+import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -42,7 +44,7 @@ def format_error(error: UserError, files: Sequence[Path]) -> str:
     if not found:
         return f"{files[-1]}: {error.heading}\n{error.message}" if files else str(error)
     _, rank, line = max(found)  # among equals the last, as it replaces the others
-    text = files[rank].read_text(encoding="utf-8-sig", errors="replace").split("\n")[line - 1].strip()
+    text = _lines_of(files[rank])[line - 1].strip()
     quoted = text if len(text) <= MAX_QUOTED_CHARACTERS else f"{text[:MAX_QUOTED_CHARACTERS]} ..."
     return f"{files[rank]}:{line}: {error.heading}\n    {quoted}\n{error.message}"
 
@@ -50,9 +52,20 @@ def format_error(error: UserError, files: Sequence[Path]) -> str:
 def python_of(file: Path) -> ast.Module | None:
     """None for a config of another format."""
     try:
-        return ast.parse(file.read_bytes())
-    except (SyntaxError, ValueError):
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            return ast.parse(_content_of(file))
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
         return None
+
+
+def _content_of(file: Path) -> bytes:
+    """Nothing, if the config was a pipe or is gone by now."""
+    return file.read_bytes() if os.path.isfile(file) else b""
+
+
+def _lines_of(file: Path) -> list[str]:
+    return [line.decode("utf-8-sig", "replace") for line in _content_of(file).splitlines()]
 
 
 def _chains_in(file: Path) -> Iterator[tuple[_Key, ...]]:
@@ -60,7 +73,7 @@ def _chains_in(file: Path) -> Iterator[tuple[_Key, ...]]:
     if tree := python_of(file):
         yield from _written_chains(tree)
         return
-    for number, line in enumerate(file.read_text(encoding="utf-8-sig", errors="replace").split("\n"), 1):
+    for number, line in enumerate(_lines_of(file), 1):
         if found := re.match(r'\s*(?:"([^"]+)"\s*:|(\w+)\s)', line):
             yield (_Key(re.escape(found[1] or found[2]), True, number),)
 

@@ -3,9 +3,6 @@
 from __future__ import annotations
 
 import functools
-import io
-import zipfile
-import zlib
 from abc import abstractmethod
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
@@ -16,74 +13,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from returnn_tf.datasets.archives import Archive
 from returnn_tf.datasets.base import Dataset
 from returnn_tf.datasets.extras import import_extra
 from returnn_tf.datasets.features import AudioFeatures
-from returnn_tf.datasets.reading import open_bytes
+from returnn_tf.datasets.sounds import check_same_rate, open_sound
 from returnn_tf.datasets.streams import Columns, Stream
 from returnn_tf.datasets.strings import StringTable
 from returnn_tf.datasets.vocabulary import Vocabulary
 from returnn_tf.errors import UserError, blame, user_code
 from returnn_tf.options import from_options
-
-MAX_MEMBER_BYTES = 2**31
-
-
-class Archive:
-    """A zip file or a folder."""
-
-    def __init__(self, path: Path) -> None:
-        if not (path.is_dir() or zipfile.is_zipfile(path)):
-            raise UserError(f"{path} is not a zip file, or it is cut short.")
-        self.path = path
-
-    @cached_property
-    def _zip(self) -> zipfile.ZipFile:
-        with self._unzipping(self.path):
-            return zipfile.ZipFile(self.path)
-
-    def names(self, suffix: str) -> list[str]:
-        if self.path.is_dir():
-            return [path.relative_to(self.path).as_posix() for path in self.path.rglob(f"*{suffix}")]
-        return [name for name in self._zip.namelist() if name.endswith(suffix) and not name.startswith("__MACOSX/")]
-
-    def open(self, name: str) -> io.BytesIO:
-        if self.path.is_dir():
-            with open_bytes(self.path / name) as file:
-                return io.BytesIO(file.read())
-        with self._unzipping(self.path / name):
-            if self._zip.getinfo(name).file_size > MAX_MEMBER_BYTES:
-                raise UserError(f"{self.path / name} is larger than the limit of {MAX_MEMBER_BYTES} bytes.")
-            return io.BytesIO(self._zip.read(name))
-
-    @contextmanager
-    def _unzipping(self, name: Path) -> Iterator[None]:
-        try:
-            yield
-        except KeyError:
-            raise UserError(f"{self.path} has no file {name.relative_to(self.path)}.") from None
-        except (OSError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
-            raise UserError(f"Cannot read {name}: {error}.") from None
-
-
-@contextmanager
-def open_sound(source: Path | io.BytesIO, name: object, *, mono: bool = True) -> Iterator[Any]:
-    """A soundfile.SoundFile that has samples."""
-    soundfile = import_extra("soundfile", extra="audio")
-    try:
-        with soundfile.SoundFile(source) as sound:
-            if mono and sound.channels != 1:
-                raise UserError(f"{name} has {sound.channels} channels. Convert it to mono.")
-            if not sound.frames:
-                raise UserError(f"{name} has no samples.")
-            yield sound
-    except soundfile.LibsndfileError as error:
-        raise UserError(f"Cannot read {name} as audio: {error.error_string}") from None
-
-
-def check_same_rate(name: object, rate: int, other: object, other_rate: int) -> None:
-    if rate != other_rate:
-        raise UserError(f"{name} has {rate} samples a second, but {other} has {other_rate}. Resample to one rate.")
 
 
 class Recording(NamedTuple):
@@ -135,8 +74,7 @@ class Recordings(Dataset):
 
     @cached_property
     def streams(self) -> dict[str, Stream]:
-        if not self.archives:
-            raise UserError("The list of files is empty.", option="path")
+        _ = self.archives  # a missing one shows at once
         streams = {"orth": Stream(256, True, (None,), "uint8"), "raw": Stream(None, False, (), "string")}
         if self.vocabulary is not None:
             streams = {"classes": Stream.of_labels(self.vocabulary), **streams}

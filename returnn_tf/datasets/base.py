@@ -13,8 +13,9 @@ from typing import Any, ClassVar
 import numpy as np
 
 from returnn_tf.datasets.batching import Chunking, PerKey, parse_chunking
+from returnn_tf.datasets.lengths import LengthFile
 from returnn_tf.datasets.ordering import Ordering, full_epoch, random_state, shortest_with_mean, sub_epoch
-from returnn_tf.datasets.reading import FileName, existing_file, read_dict, read_strings
+from returnn_tf.datasets.reading import FileName, existing_file, read_strings
 from returnn_tf.datasets.streams import Columns, Sequence, Stream
 from returnn_tf.datasets.strings import TagIndex, in_blocks
 from returnn_tf.errors import UserError, blame
@@ -239,19 +240,8 @@ class Dataset(ABC):
     def _known_lengths(self) -> np.ndarray:
         if not self.seq_order_seq_lens_file:
             return np.full(len(self), -1, np.int32)
-        path = existing_file(self.seq_order_seq_lens_file)
-        table = read_dict(path)
-        return self._map_tags(lambda tag: listed_length(table, tag, path), np.arange(len(self)), np.int32)
+        return self._map_tags(LengthFile(self.seq_order_seq_lens_file).length, np.arange(len(self)), np.int32)
 
     def _map_tags(self, function: Callable[[str], Any], indices: np.ndarray, dtype: Any) -> np.ndarray:
         tags = itertools.chain.from_iterable(map(self.tags, in_blocks(indices)))
         return np.fromiter(map(function, tags), dtype, len(indices))
-
-
-def listed_length(table: dict[Any, Any], tag: str, path: object, key: str = "data") -> int:
-    """Looks up a file of lengths, which has for each tag a number, or numbers by key."""
-    length = table.get(tag)
-    length = length.get(key) if isinstance(length, dict) else length
-    if not isinstance(length, (int, float)) or not 0 <= length < 2**31:
-        raise UserError(f"{path} gives no length for the tag {tag!r}.")
-    return int(length)

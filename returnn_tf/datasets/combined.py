@@ -12,10 +12,11 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from returnn_tf.datasets.base import Dataset, listed_length
+from returnn_tf.datasets.base import Dataset
 from returnn_tf.datasets.joining import Segments
+from returnn_tf.datasets.lengths import LengthFile
 from returnn_tf.datasets.parts import check_dims, open_part, part_stream
-from returnn_tf.datasets.reading import FileName, existing_file, read_dict, read_entries
+from returnn_tf.datasets.reading import FileName, existing_file, read_entries
 from returnn_tf.datasets.streams import Columns, Stream, numpy_dtype
 from returnn_tf.datasets.strings import StringTable
 from returnn_tf.errors import UserError, blame, suggest
@@ -169,14 +170,13 @@ class ConcatSeqsDataset(Dataset):
         return [[tag.strip() for tag in line.split(self.seq_tag_delim)] for line in self.tags(indices)]
 
     @cached_property
-    def _listed_lengths(self) -> dict[Any, Any]:
-        return read_dict(existing_file(self.seq_len_file or ""))
+    def _listed_lengths(self) -> LengthFile | None:
+        return LengthFile(self.seq_len_file) if self.seq_len_file else None
 
     def sort_lengths(self, indices: np.ndarray) -> np.ndarray:
-        if not self.seq_len_file:
+        if not (listed := self._listed_lengths):
             return super().sort_lengths(indices)
-        table, path = self._listed_lengths, self.seq_len_file
-        return np.array([sum(listed_length(table, tag, path) for tag in tags) for tags in self._members(indices)])
+        return np.array([sum(map(listed.length, tags)) for tags in self._members(indices)])
 
     def read(self, indices: np.ndarray, keys: Collection[str], epoch: int) -> Columns:
         members = self._members(indices)

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from returnn_tf.datasets.base import Dataset
+from returnn_tf.datasets.reading import checked_tag
 from returnn_tf.datasets.streams import Columns, Stream
 from returnn_tf.errors import UserError, blame, user_code
 
@@ -80,7 +81,8 @@ class MapDatasetWrapper(Dataset):
 
     def tags(self, indices: np.ndarray) -> list[str]:
         with user_code():
-            return [str(self._source.get_seq_tag(index)) for index in indices.tolist()]
+            tags = [str(self._source.get_seq_tag(index)) for index in indices.tolist()]
+        return [checked_tag(tag) for tag in tags]
 
     def sort_lengths(self, indices: np.ndarray) -> np.ndarray:
         with user_code():

@@ -162,10 +162,16 @@ def _read_numbers(name: FileName) -> list[float]:
     path, numbers = existing_file(name), []
     for number, line in numbered_entries(path):
         try:
-            numbers += [float(word) for word in line.split("#")[0].split()]
+            numbers += map(_finite_number, line.split("#")[0].split())
         except ValueError:
             raise UserError(f"{path}:{number}: {line!r:.60} is not a list of numbers such as -1.5.") from None
     return numbers
+
+
+def _finite_number(word: str) -> float:
+    if not abs(number := float(word)) <= float(np.finfo(np.float32).max):
+        raise ValueError(word)
+    return number
 
 
 @functools.lru_cache(16)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import os
 from collections.abc import Callable, Collection, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -15,11 +15,11 @@ import numpy as np
 
 from returnn_tf.datasets.base import Dataset
 from returnn_tf.datasets.joining import Segments
-from returnn_tf.datasets.reading import FileName, existing_files
+from returnn_tf.datasets.reading import FileName, some_files
 from returnn_tf.datasets.streams import Columns, Stream, dtype_name
 from returnn_tf.datasets.strings import BLOCK, StringTable
 from returnn_tf.datasets.vocabulary import Vocabulary
-from returnn_tf.errors import UserError, blame
+from returnn_tf.errors import UserError, blame, foreign_reader
 
 MAX_OPEN_FILES = 64
 # Reading this many bytes too many costs as much as one more read.
@@ -27,12 +27,8 @@ _BYTES_WORTH_A_READ = 2**12
 _SMALLEST_LISTED_CHUNK_BYTES = 2**13
 
 
-@contextmanager
-def _reading(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except (OSError, KeyError, UnicodeDecodeError) as error:
-        raise UserError(f"Cannot read {path} as an HDF dataset: {error}") from None
+def _reading(path: Path) -> AbstractContextManager[None]:
+    return foreign_reader(f"Cannot read {path} as an HDF dataset")
 
 
 def _texts(values: np.ndarray) -> list[str]:
@@ -86,7 +82,7 @@ class _HdfFile:
         self._layouts: dict[str, _Layout] = {}
         with _reading(path):
             if not h5py.is_hdf5(path):
-                raise UserError(f"{path} is not an HDF file. tools/hdf_dump.py writes those.")
+                raise UserError(f"{path} is not an HDF file. `returnn-tf tool hdf_dump` writes those.")
             file = self._handle().file
             for entry in ("seqTags", "seqLengths"):
                 if entry not in file:
@@ -178,9 +174,7 @@ class HDFDataset(Dataset):
     def _files(self) -> list[_HdfFile]:
         handle = functools.lru_cache(MAX_OPEN_FILES)(_Handle)
         with blame(option="files"):
-            files = [_HdfFile(path, handle) for path in existing_files(self.files)]
-        if not files:
-            raise UserError("The list of files is empty.", option="files")
+            files = [_HdfFile(path, handle) for path in some_files(self.files)]
         return [file for file in files if file.count] or files[:1]
 
     @cached_property

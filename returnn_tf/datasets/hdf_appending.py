@@ -8,6 +8,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 
+from returnn_tf.datasets.hdf_disk import writing_hdf
 from returnn_tf.errors import UserError
 from returnn_tf.files import atomic_path
 
@@ -17,14 +18,14 @@ def append_hdf(path: Path, more: Path) -> None:
     try:
         with atomic_path(path) as scratch:
             shutil.copyfile(path, scratch)
-            with h5py.File(scratch, "r+") as file, h5py.File(more) as new:
+            with writing_hdf(scratch, is_new=False) as (file, _), h5py.File(more) as new:
                 if _layout(file) != _layout(new):
                     raise ValueError(f"it has the entries {_layout(file)}, and the new sequences {_layout(new)}")
                 for entry in _layout(new):
                     _extend(file, entry, new[entry])
                 file.attrs.update(numSeqs=len(file["seqTags"]), numTimesteps=len(file["inputs"]))
-    except (OSError, ValueError) as error:
-        raise UserError(f"Cannot extend {path}: {error}. The new sequences are in {more}.") from None
+    except (UserError, ValueError) as error:
+        raise UserError(f"Cannot extend {path}: {str(error).rstrip('.')}. The new sequences are in {more}.") from None
 
 
 def _layout(file: h5py.File) -> dict[str, tuple[int, ...]]:

@@ -12,6 +12,8 @@ from typing import Any
 import h5py
 import numpy as np
 
+from returnn_tf.datasets.hdf_disk import writing_hdf
+from returnn_tf.datasets.reading import checked_tag
 from returnn_tf.datasets.streams import Stream
 from returnn_tf.errors import UserError
 from returnn_tf.files import atomic_path
@@ -45,7 +47,8 @@ class HdfWriter:
 
     def __enter__(self) -> HdfWriter:
         with ExitStack() as stack:
-            self._file = stack.enter_context(h5py.File(stack.enter_context(atomic_path(self._path)), "w"))
+            scratch = stack.enter_context(atomic_path(self._path))
+            self._file, self._check_disk = stack.enter_context(writing_hdf(scratch, is_new=True))
             stack.push(self._finish)
             self._stack = stack.pop_all()
         return self
@@ -65,7 +68,7 @@ class HdfWriter:
         if (shapes := {entry: value.shape[1:] for entry, value in row.items()}) != self._frame_shapes:
             found = f"its frames have the shapes {shapes}, and the first sequence's {self._frame_shapes}"
             raise UserError(f"Cannot add {tag} to {self._path}: {found}.")
-        self._tags.append(tag)
+        self._tags.append(checked_tag(tag))
         for entry, value in row.items():
             self._buffers[entry].append(value.copy())
             self._buffered_bytes += value.nbytes
@@ -106,6 +109,7 @@ class HdfWriter:
         self._tag_bytes = max([self._tag_bytes, *(len(tag.encode()) for tag in self._tags)])
         self._append("seqTags", np.array(self._tags, object), last)
         self._tags, self._buffered_bytes = [], 0
+        self._check_disk()
 
     def _append(self, entry: str, values: np.ndarray, last: bool) -> None:
         dtype = h5py.string_dtype() if values.dtype.kind in "OU" else values.dtype
@@ -140,9 +144,8 @@ class HdfWriter:
             file.move("seqTags", "variable")
             fixed = file.create_dataset("seqTags", shape=(counts["numSeqs"],), dtype=f"S{self._tag_bytes + 1}")
             for start in range(0, len(fixed), _BUFFER_SEQUENCES):
-                fixed[start : start + _BUFFER_SEQUENCES] = file["variable"][start : start + _BUFFER_SEQUENCES].astype(
-                    fixed.dtype
-                )
+                block = slice(start, start + _BUFFER_SEQUENCES)
+                fixed[block] = file["variable"][block].astype(fixed.dtype)
             del file["variable"]
 
 

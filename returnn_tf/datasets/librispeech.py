@@ -12,7 +12,8 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 
-from returnn_tf.datasets.audio import Archive, Recording, Recordings
+from returnn_tf.datasets.archives import Archive
+from returnn_tf.datasets.audio import Recording, Recordings
 from returnn_tf.datasets.reading import decode_lines
 from returnn_tf.datasets.vocabulary import Vocabulary, open_vocabulary
 from returnn_tf.errors import UserError, blame, user_code

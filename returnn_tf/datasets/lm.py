@@ -18,15 +18,15 @@ from returnn_tf.datasets.reading import (
     FileName,
     existing_file,
     existing_files,
-    is_pickle,
     read_dict,
     read_lines,
     read_strings,
-    read_text,
+    some_files,
 )
 from returnn_tf.datasets.streams import Columns, Stream
 from returnn_tf.datasets.strings import StringTable
-from returnn_tf.datasets.vocabulary import Vocabulary, looks_like_a_dict, open_vocabulary, read_indices
+from returnn_tf.datasets.vocabulary import Vocabulary, open_vocabulary
+from returnn_tf.datasets.vocabulary_files import read_indices
 from returnn_tf.errors import UserError, blame, user_code
 from returnn_tf.options import from_options
 
@@ -70,18 +70,7 @@ class _Symbols(Vocabulary):
 
     @cached_property
     def indices(self) -> dict[str, int]:
-        path = existing_file(self.vocab_file or "")
-        if not self.has_index_column or is_pickle(path) or looks_like_a_dict(read_text(path)):
-            return read_indices(path)
-        indices: dict[str, int] = {}
-        for number, line in enumerate(read_lines(path), 1):
-            if not line.strip():
-                continue
-            if not (match := re.fullmatch(r"\s*(\S.*?| )\s+(\d+)\s*", line)):
-                raise UserError(f"{path}:{number}: a line is a symbol and its index, not {line!r:.60}.")
-            if indices.setdefault(match[1], int(match[2])) != int(match[2]):
-                raise UserError(f"{path}:{number}: the symbol {match[1]!r} is listed twice.")
-        return indices
+        return read_indices(existing_file(self.vocab_file or ""), has_index_column=self.has_index_column)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -112,7 +101,7 @@ class LmDataset(Dataset):
     @cached_property
     def _files(self) -> list[Path]:
         with blame(option="corpus_file"):
-            return existing_files(self.corpus_file)
+            return some_files(self.corpus_file)
 
     @cached_property
     def _vocabulary(self) -> Vocabulary:
@@ -160,8 +149,7 @@ class LmDataset(Dataset):
 
     @cached_property
     def streams(self) -> dict[str, Stream]:
-        if not self._files:
-            raise UserError("The list of files is empty.", option="corpus_file")
+        _ = self._files  # a missing one shows at once
         if not (self.error_on_invalid_seq or self.auto_replace_unknown_symbol):
             message = "Skipping lines with unknown symbols is not supported here. Set auto_replace_unknown_symbol."
             raise UserError(message, option="error_on_invalid_seq")

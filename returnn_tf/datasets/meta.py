@@ -9,14 +9,14 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from returnn_tf.datasets.base import WHOLE, Dataset, Shard, listed_length
+from returnn_tf.datasets.base import WHOLE, Dataset, Shard
+from returnn_tf.datasets.lengths import LengthFile
 from returnn_tf.datasets.parts import check_dims, open_part, part_stream
 from returnn_tf.datasets.reading import (
     FileName,
     checked_strings,
     existing_file,
     is_pickle,
-    read_dict,
     read_entries,
     read_strings,
     read_value,
@@ -123,13 +123,12 @@ class MetaDataset(Dataset):
         return self._parts[name].lengths(self._rows(name, indices), inner_key)
 
     @cached_property
-    def _listed_lengths(self) -> dict[Any, Any]:
-        return read_dict(existing_file(self.seq_lens_file or ""))
+    def _listed_lengths(self) -> LengthFile | None:
+        return LengthFile(self.seq_lens_file, self.input_key) if self.seq_lens_file else None
 
     def sort_lengths(self, indices: np.ndarray) -> np.ndarray:
-        if self.seq_lens_file:
-            table, path = self._listed_lengths, self.seq_lens_file
-            return np.array([listed_length(table, tag, path, self.input_key) for tag in self.tags(indices)])
+        if listed := self._listed_lengths:
+            return np.array([listed.length(tag) for tag in self.tags(indices)])
         name, inner_key = self.data_map[self.input_key]
         if inner_key == self._parts[name].input_key:
             return self._parts[name].sort_lengths(self._rows(name, indices))

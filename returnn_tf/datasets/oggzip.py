@@ -7,14 +7,17 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from returnn_tf.datasets.audio import Archive, Recording, Recordings
+from returnn_tf.datasets.archives import Archive
+from returnn_tf.datasets.audio import Recording, Recordings
 from returnn_tf.datasets.reading import (
     FileName,
     decode_text,
     existing_file,
     existing_files,
+    is_text,
     parse_literal,
     read_entries,
+    some_files,
 )
 from returnn_tf.datasets.vocabulary import Vocabulary, open_vocabulary
 from returnn_tf.errors import UserError, blame
@@ -35,7 +38,7 @@ class OggZipDataset(Recordings):
         with blame(option="segment_file"):
             existing_files(self.segment_file or [])
         with blame(option="path"):
-            return [Archive(path) for path in existing_files(self.path)]
+            return [Archive(path) for path in some_files(self.path)]
 
     @cached_property
     def vocabulary(self) -> Vocabulary | None:
@@ -63,7 +66,7 @@ class OggZipDataset(Recordings):
             mend = f"If it was renamed, set content_name to {lists[0].removesuffix('.txt')!r}." if lists else ""
             raise UserError(f"{archive.path} has no file {name}.txt, which lists the sequences. {mend}".strip())
         source = archive.path / f"{name}.txt"
-        entries = parse_literal(decode_text(archive.open(source.name), source), source)
+        entries = parse_literal(decode_text(archive.open(f"{name}.txt"), source), source)
         if not isinstance(entries, list):
             raise UserError(f"{source} must hold a list of dicts.")
         folder = f"{name}/" if self.zip_audio_files_have_name_as_prefix else ""
@@ -81,8 +84,9 @@ class OggZipDataset(Recordings):
             raise UserError(f"{where} is not a dict.")
         needed = {"text": self.targets is not None, "file": self.audio is not None or not entry.get("seq_name")}
         for key in ("text", "file", "seq_name"):
-            if not isinstance(entry.get(key), str) and (needed.get(key) or entry.get(key) is not None):
-                raise UserError(f"{where} needs a string as its {key!r}, but has {entry.get(key)!r}.")
+            value = entry.get(key)
+            if not (isinstance(value, str) and is_text(value)) and (needed.get(key) or value is not None):
+                raise UserError(f"{where} needs text as its {key!r}, but has {value!r:.60}.")
         duration = entry.get("duration")
         if not isinstance(duration, (int, float)) or not 0 <= duration < 2**24:
-            raise UserError(f"{where} needs seconds as its 'duration', but has {duration!r}.")
+            raise UserError(f"{where} needs seconds as its 'duration', but has {duration!r:.60}.")

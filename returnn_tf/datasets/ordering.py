@@ -10,7 +10,8 @@ import numpy as np
 
 from returnn_tf.errors import UserError, suggest
 
-_BINS = r"(?::(?P<bins>\.?[1-9]\d*)(?::(?P<hold>[1-9]\d*))?)?"
+_COUNT = r"[1-9]\d{0,6}"
+_BINS = rf"(?::(?P<bins>\.?{_COUNT})(?::(?P<hold>{_COUNT}))?)?"
 _BINNED_FORM = "[:BINS[:EPOCHS]], where BINS is a count, or a size after a dot, as in :.1000"
 # Kind -> what may follow it, as a pattern and in words.
 _KINDS = {
@@ -18,8 +19,8 @@ _KINDS = {
     "reverse": ("", ""),
     "sorted": ("", ""),
     "sorted_reverse": ("", ""),
-    "default_every_n": (r":(?P<bins>[1-9]\d*)", ":N"),
-    "random": (r"(?::(?P<hold>[1-9]\d*))?", "[:EPOCHS]"),
+    "default_every_n": (rf":(?P<bins>{_COUNT})", ":N"),
+    "random": (rf"(?::(?P<hold>{_COUNT}))?", "[:EPOCHS]"),
     "laplace": (_BINS, _BINNED_FORM),
     "sort_bin_shuffle": (_BINS, _BINNED_FORM),
     "sort_bin_shuffle_x2": (_BINS, _BINNED_FORM),
@@ -50,7 +51,8 @@ class Ordering:
             raise UserError(f"There is no ordering {kind!r}. {suggest(kind, _KINDS)}", option="seq_ordering")
         pattern, form = _KINDS[kind]
         if not (match := re.fullmatch(kind + pattern, text)):
-            raise UserError(f"The ordering {text!r} must have the form {kind}{form}.", option="seq_ordering")
+            numbers = " Numbers go from 1 to 9999999." * bool(form)
+            raise UserError(f"The ordering {text!r} must have the form {kind}{form}.{numbers}", option="seq_ordering")
         parts = match.groupdict()
         return Ordering(kind, parts.get("bins") or "2", int(parts.get("hold") or 1))
 

@@ -12,11 +12,11 @@ from typing import Literal, NamedTuple
 
 from tqdm import tqdm
 
-from returnn_tf.datasets.audio import check_same_rate, open_sound
 from returnn_tf.datasets.bliss import Segment, read_segments
 from returnn_tf.datasets.extras import import_extra
 from returnn_tf.datasets.rasr_cache import FeatureCache
 from returnn_tf.datasets.reading import existing_file, numbered_entries, read_entries, read_text
+from returnn_tf.datasets.sounds import check_same_rate, open_sound
 from returnn_tf.errors import UserError
 from returnn_tf.files import atomic_path
 from returnn_tf.log import log

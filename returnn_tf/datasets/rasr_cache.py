@@ -12,7 +12,7 @@ from typing import BinaryIO
 import numpy as np
 
 from returnn_tf.datasets.reading import existing_file, read_entries
-from returnn_tf.errors import UserError
+from returnn_tf.errors import UserError, foreign_reader
 
 _MAGIC = b"SP_ARC1\0"
 _ENTRY_START = 0xAA55AA55
@@ -39,11 +39,8 @@ class FeatureCache:
 
 @contextmanager
 def _reading(path: Path) -> Iterator[BinaryIO]:
-    try:
-        with path.open("rb") as file:
-            yield file
-    except (OSError, ValueError, OverflowError, struct.error, zlib.error) as error:
-        raise UserError(f"{path} is no whole feature cache of RASR: {error}.") from None
+    with foreign_reader(f"{path} is no whole feature cache of RASR"), path.open("rb") as file:
+        yield file
 
 
 def _positions(path: Path) -> dict[str, int]:

@@ -15,7 +15,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any, TypeVar, cast
 
-from returnn_tf.errors import UserError, user_code
+from returnn_tf.errors import UserError, cause_of, foreign_reader, user_code
 
 T = TypeVar("T")
 
@@ -51,9 +51,17 @@ def existing_files(names: FileName | list[FileName] | tuple[FileName, ...]) -> l
     if not isinstance(names, (str, os.PathLike)):
         raise UserError(f"{names!r} is not a file name.")
     path = Path(names)
-    if not path.exists():
+    with foreign_reader(f"Cannot read {path}"):
+        exists = path.exists()
+    if not exists:
         raise UserError(f"There is no file {path}" + ("." if path.is_absolute() else f" in {Path.cwd()}."))
     return [path]
+
+
+def some_files(names: FileName | list[FileName] | tuple[FileName, ...]) -> list[Path]:
+    if not (paths := existing_files(names)):
+        raise UserError("The list of files is empty.")
+    return paths
 
 
 def existing_file(name: FileName) -> Path:
@@ -70,7 +78,7 @@ def open_bytes(path: Path) -> Iterator[IO[bytes]]:
         with (gzip.open if path.suffix == ".gz" else open)(path, "rb") as file:
             yield cast(IO[bytes], file)
     except (OSError, EOFError, zlib.error) as error:
-        raise UserError(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}.") from None
+        raise UserError(f"Cannot read {path}: {cause_of(error)}.") from None
 
 
 def read_lines(path: Path) -> Iterator[str]:
@@ -80,25 +88,33 @@ def read_lines(path: Path) -> Iterator[str]:
 
 
 def decode_lines(file: IO[bytes], name: object, limit: int = MAX_LINE_CHARACTERS) -> Iterator[str]:
+    """A CR within a line does not end it, as that would shift one side of a parallel corpus."""
     # Bad bytes become surrogates, so that the line that holds them can be named.
-    text = io.TextIOWrapper(file, encoding="utf-8-sig", errors="surrogateescape")
+    text = io.TextIOWrapper(file, encoding="utf-8-sig", errors="surrogateescape", newline="\n")
     for number in itertools.count(1):
         line = text.readline(limit + 1)
         if not line:
             return
         if len(line) > limit:
             raise UserError(f"{name}:{number}: the line is longer than the limit of {limit} characters.")
-        if "\0" in line or not (line.isascii() or _is_unicode(line)):
+        if not is_text(line):
             raise UserError(f"{name}:{number}: this is not UTF-8 text. Save it as UTF-8, or name it *.gz if gzipped.")
-        yield line.removesuffix("\n")
+        if number == 1 and not line.endswith("\n"):  # a file whose lines end in CR alone
+            yield from line.removesuffix("\r").split("\r")
+        else:
+            yield line.rstrip("\r\n")
 
 
-def _is_unicode(line: str) -> bool:
+def is_text(string: str) -> bool:
+    return "\0" not in string and is_unicode(string)
+
+
+def is_unicode(string: str) -> bool:
+    """An escape in a literal, or the name of a file, can give a string that UTF-8 cannot hold."""
     try:
-        line.encode()
+        return string.isascii() or bool(string.encode())
     except UnicodeEncodeError:
         return False
-    return True
 
 
 def numbered_entries(path: Path) -> Iterator[tuple[int, str]]:
@@ -149,12 +165,12 @@ def _parse_python(text: str, name: object) -> Any:
         except (SyntaxError, ValueError, TypeError, AttributeError, MemoryError, RecursionError):
             pass
     try:
-        return ast.literal_eval(text)
+        return ast.literal_eval(text.rstrip())
     except SyntaxError as error:
         raise UserError(
             f"{name}:{error.lineno or 1}: this is neither JSON nor a Python literal: {error.msg}."
         ) from None
-    except (ValueError, TypeError) as error:
+    except (ValueError, TypeError, OverflowError) as error:
         cause = str(error).split(": <")[0]
         raise UserError(f"{name} may hold only strings, numbers, lists and dicts, and no code ({cause}).") from None
     except (MemoryError, RecursionError):
@@ -178,10 +194,8 @@ def read_value(path: Path) -> Any:
         return parse_literal(read_text(path), path)
     with open_bytes(path) as file:
         content = _limited(file, path)
-    try:
+    with foreign_reader(f"{path} is not a pickle of strings, numbers, lists and dicts"):
         return _PlainUnpickler(content, encoding="utf-8").load()
-    except Exception as error:  # a damaged pickle can raise anything
-        raise UserError(f"{path} is not a pickle of strings, numbers, lists and dicts: {error}.") from None
 
 
 def read_dict(path: Path) -> dict[Any, Any]:
@@ -191,8 +205,15 @@ def read_dict(path: Path) -> dict[Any, Any]:
     return value
 
 
+def checked_tag(tag: str) -> str:
+    """For one that comes from code."""
+    if not is_text(tag):
+        raise UserError(f"The tag {tag!r} is not UTF-8 text.")
+    return tag
+
+
 def checked_strings(value: Any, source: object) -> list[str]:
-    if not isinstance(value, (list, tuple)) or not all(isinstance(item, str) for item in value):
+    if not isinstance(value, (list, tuple)) or not all(isinstance(item, str) and is_text(item) for item in value):
         raise UserError(f"{source} must hold a list of tags.")
     return list(value)
 

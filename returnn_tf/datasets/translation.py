@@ -83,8 +83,8 @@ class TranslationDataset(Dataset):
             return super().candidates(epoch)
         path, listed = existing_file(self.seq_list_file), []
         for number, text in numbered_entries(path):
-            if not (text.isdecimal() and int(text) < len(self)):
-                raise UserError(f"{path}:{number}: {text!r} is not a line number from 0 to {len(self) - 1}.")
+            if not (text.isdecimal() and float(text) < len(self)):
+                raise UserError(f"{path}:{number}: {text!r:.60} is not a line number from 0 to {len(self) - 1}.")
             listed.append(int(text))
         return np.array(listed, int)
 

@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import itertools
-import numbers
-import re
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
 
 from returnn_tf.datasets.bpe import Merges
 from returnn_tf.datasets.extras import import_extra
-from returnn_tf.datasets.reading import FileName, existing_file, is_pickle, parse_literal, read_dict, read_text
+from returnn_tf.datasets.reading import (
+    FileName,
+    existing_file,
+)
+from returnn_tf.datasets.vocabulary_files import label_names, read_indices
 from returnn_tf.errors import UserError, blame, suggest
 from returnn_tf.options import from_options
 
@@ -96,7 +97,7 @@ class Vocabulary:
 
     def _unknown_index(self, symbol: str) -> int:
         if self.unknown_label is None:
-            raise UserError(f"{self._source} has no label {symbol!r}. Add it, or {self.unknown_mend}.")
+            raise UserError(f"{self._source} has no label {symbol!r:.60}. Add it, or {self.unknown_mend}.")
         if isinstance(self.unknown_label, str) and self.unknown_label not in self.indices:
             raise UserError(f"{self._source} has neither {symbol!r} nor the unknown_label {self.unknown_label!r}.")
         return self.index(self.unknown_label) or 0
@@ -212,44 +213,3 @@ def open_vocabulary(options: Mapping[str, Any] | Vocabulary) -> Vocabulary:
     if name not in _CLASSES:
         raise UserError(f"There is no vocabulary class {name!r}. {suggest(name, _CLASSES)}", option="class")
     return from_options(_CLASSES[name], given)
-
-
-def read_indices(path: Path) -> dict[str, int]:
-    """The index of each label, from a dict or from a label per line."""
-    if is_pickle(path):
-        return checked_indices(read_dict(path), path)
-    text = read_text(path)
-    if path.suffix == ".json" or looks_like_a_dict(text):
-        return checked_indices(parse_literal(text, path), path)
-    indices: dict[str, int] = {}
-    for number, line in enumerate(text.rstrip("\n").split("\n") if text.strip() else (), 1):
-        label = line.strip(" \t") or line  # a space alone is a label of character vocabularies
-        if not label:
-            raise UserError(f"{path}:{number}: a blank line would shift the index of all later labels. Remove it.")
-        if re.fullmatch(r"\S+[ \t]+-?[\d.]+", label):
-            raise UserError(f"{path}:{number}: a line must be one label, without a number after it, not {line!r}.")
-        if indices.setdefault(label, number - 1) != number - 1:
-            raise UserError(f"{path}:{number}: the label {label!r} is listed twice.")
-    return indices
-
-
-def looks_like_a_dict(text: str) -> bool:
-    """Braces and quotes can be labels too, so this looks for a key with its colon."""
-    return re.search(r"""^[ \t]*\{\s*(#.*\n\s*)*[ub]?['"].*['"][ \t]*:""", text, re.MULTILINE) is not None
-
-
-def checked_indices(table: Any, source: object) -> dict[str, int]:
-    if not isinstance(table, dict):
-        raise UserError(f"{source} must hold a dict from label to index.")
-    for label, index in table.items():
-        if not isinstance(label, (str, bytes)) or not isinstance(index, numbers.Integral) or int(index) < 0:
-            raise UserError(f"{source} must map labels to indices from 0, but maps {label!r} to {index!r:.60}.")
-    return {label.decode() if isinstance(label, bytes) else str(label): int(index) for label, index in table.items()}
-
-
-def label_names(indices: Mapping[str, int], source: object) -> list[str]:
-    """Where labels share an index, its name is the last in sorted order."""
-    names = {indices[label]: label for label in sorted(indices)}
-    if (gap := next(index for index in itertools.count() if index not in names)) < len(names):
-        raise UserError(f"{source} has no label with the index {gap}. Indices must run from 0 without gaps.")
-    return [names[index] for index in range(len(names))]

@@ -16,7 +16,7 @@ import numpy as np
 
 from returnn_tf.datasets.base import WHOLE, Dataset, Shard
 from returnn_tf.datasets.parts import open_inner
-from returnn_tf.datasets.reading import blocks
+from returnn_tf.datasets.reading import blocks, checked_tag
 from returnn_tf.datasets.streams import Columns, Sequence, Stream
 from returnn_tf.errors import UserError, blame, user_code
 
@@ -207,7 +207,7 @@ class PostprocessingDataset(_Wrapper):
         if not isinstance(getattr(result, "data", None), dict):
             raise UserError(f"{function} must give sequences like those that it gets, but gave {result!r:.60}.")
         arrays = {key: getattr(value, "raw_tensor", None) for key, value in result.data.items()}
-        tag = origin.tag if arrays.get("seq_tag") is None else str(arrays["seq_tag"])
+        tag = origin.tag if arrays.get("seq_tag") is None else checked_tag(str(arrays["seq_tag"]))
         with blame(option="map_outputs"):
             data = {
                 key: self.streams[key].conformed(arrays.get(key), f"{key!r} of {tag} from {function}") for key in keys

@@ -50,7 +50,7 @@ class Cleanup:
         return kept & set(epochs)
 
     def run(self, model: str, history: History, *, last_epoch: float = math.inf, dry_run: bool = False) -> None:
-        saved = [checkpoint for checkpoint in saved_checkpoints(model) if checkpoint.epoch <= last_epoch]
+        saved = [checkpoint for checkpoint in saved_checkpoints(model) if 0 < checkpoint.epoch <= last_epoch]
         kept = self.kept([checkpoint.epoch for checkpoint in saved], history)
         for checkpoint in saved:
             if checkpoint.epoch not in kept:

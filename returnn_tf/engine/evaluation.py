@@ -13,8 +13,8 @@ from returnn_tf.engine.job import Job
 from returnn_tf.engine.machine import Machine, TrainedModel
 from returnn_tf.engine.scores import Totals, score_results
 from returnn_tf.engine.team import Team
-from returnn_tf.errors import Place, UserError
-from returnn_tf.files import write_text
+from returnn_tf.errors import Place, UserError, blame
+from returnn_tf.files import require_writable, write_text
 from returnn_tf.log import log
 from returnn_tf.network import Mode, compile_network
 
@@ -71,9 +71,12 @@ def evaluate(config: Config, team: Team) -> None:
         raise UserError("There is no dataset to evaluate on. Set dev, eval or eval_datasets.")
     if not (evaluator.network.scores or evaluator.network.taps):
         raise UserError('No layer has a "loss" to evaluate.', place=Place.setting("network"))
+    if file := team.workers.writes and config.get("eval_output_file", str | Path):
+        with blame(Place.setting("eval_output_file")):
+            require_writable(file)
     machine = trained.load(evaluator.network, next(iter(evaluator.jobs.values())).program)
     results = evaluator.run(machine, max(trained.epoch, 1))
-    if (file := config.get("eval_output_file", str | Path)) and team.workers.writes:
+    if file:
         kinds = {"score": "cost", "error": "error"}
         written = {
             name: {

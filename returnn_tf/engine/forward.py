@@ -11,7 +11,8 @@ from returnn_tf.engine.job import Job, dataset_setting
 from returnn_tf.engine.machine import TrainedModel
 from returnn_tf.engine.outputs import Output
 from returnn_tf.engine.team import Team
-from returnn_tf.errors import Place, UserError
+from returnn_tf.errors import Place, UserError, blame
+from returnn_tf.files import require_new
 from returnn_tf.log import log
 from returnn_tf.network import Mode, compile_network
 
@@ -34,9 +35,9 @@ def forward(config: Config, team: Team) -> None:
     trained = TrainedModel(config, team)
     job, output = forward_job(config)
     file = Path(config.get("output_file", str | Path, f"dump-fwd-epoch-{trained.epoch}.hdf"))
-    if file.exists() and not config.get("forward_override_hdf_output", bool, False):
-        message = f"{file} exists. Remove it, or set forward_override_hdf_output."
-        raise UserError(message, place=Place.setting("output_file"))
+    if team.workers.writes and not config.get("forward_override_hdf_output", bool, False):
+        with blame(Place.setting("output_file")):
+            require_new(file, "set forward_override_hdf_output")
 
     machine = trained.load(output.network, job.program)
     dim, vocabulary = output.data.classes_or_feature, output.vocabulary(job.dataset)

@@ -19,7 +19,7 @@ from returnn_tf.log import log
 @contextmanager
 def only_run_on(model: Path) -> Iterator[None]:
     """The system frees the lock however the process ends, so a killed run leaves nothing to clear away."""
-    path, place = model.with_name(f".{model.name}.lock"), Place.setting("model")
+    path, place = model.parent / f".{model.name}.lock", Place.setting("model")
     with ExitStack() as stack:
         try:
             model.parent.mkdir(parents=True, exist_ok=True)

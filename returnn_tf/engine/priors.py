@@ -12,8 +12,8 @@ from returnn_tf.engine.job import Job, dataset_setting
 from returnn_tf.engine.machine import TrainedModel
 from returnn_tf.engine.outputs import Output
 from returnn_tf.engine.team import Team
-from returnn_tf.errors import Place, UserError
-from returnn_tf.files import write_text
+from returnn_tf.errors import Place, UserError, blame
+from returnn_tf.files import require_new, write_text
 from returnn_tf.log import log
 from returnn_tf.network import Mode, compile_network
 
@@ -28,10 +28,11 @@ def compute_priors(config: Config, team: Team) -> None:
     classes = output.data.feature
     if classes is None or classes.dynamic or output.has_beam:
         raise UserError(f"Priors need a layer of probabilities, but {layer!r} is {output.data}.", place=place)
-    file = config.get("output_file", str | Path)
-    if not file or Path(file).exists():
-        message = f"{file} exists. Remove it, or name another file." if file else "Name a file for the priors."
-        raise UserError(message, place=Place.setting("output_file"))
+    with blame(Place.setting("output_file")):
+        if not (file := config.get("output_file", str | Path)):
+            raise UserError("Name a file for the priors.")
+        if team.workers.writes:
+            require_new(file)
     name, spec = dataset_setting(config, "train")
     dataset = open_dataset(spec, name=name, config=config)
     job = Job(network, output.results, dataset, Batching.from_config(config, role="forward"))

@@ -39,7 +39,7 @@ def parse_history(text: str, name: object) -> History:
         if not isinstance(tree, ast.Dict):
             raise _fault(tree, "this is not a dict of epochs")
         return dict(map(_entry, tree.keys, tree.values))
-    except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+    except (SyntaxError, ValueError, OverflowError, RecursionError, MemoryError) as error:
         line, cause = getattr(error, "lineno", None) or 1, getattr(error, "msg", error)
         raise UserError(
             f"{name}:{line}: cannot read the learning-rate file: {cause}. Mend it, or move it away."
@@ -48,7 +48,8 @@ def parse_history(text: str, name: object) -> History:
 
 def _entry(key: ast.expr | None, call: ast.expr) -> tuple[int, EpochData]:
     epoch = _literal(key or call)
-    if not (isinstance(epoch, int) and isinstance(call, ast.Call) and ast.unparse(call.func) == "EpochData"):
+    is_epoch = isinstance(epoch, int) and 0 <= epoch < 2**31
+    if not (is_epoch and isinstance(call, ast.Call) and ast.unparse(call.func) == "EpochData"):
         raise _fault(call, "an entry must look like 1: EpochData(learningRate=0.1, error={})")
     given = {keyword.arg: _literal(keyword.value) for keyword in call.keywords}
     rate, error = given.get("learningRate", given.get("learning_rate")), given.get("error") or {}
@@ -58,6 +59,7 @@ def _entry(key: ast.expr | None, call: ast.expr) -> tuple[int, EpochData]:
     named = isinstance(error, dict) and all(isinstance(name, str) for name in error)
     if not (named and all(isinstance(score, (int, float)) for score in data.scores.values())):
         raise _fault(call, "error must be a dict of numbers, by name")
+    data.error.update({name: float(score) for name, score in data.scores.items()})
     return epoch, data
 
 

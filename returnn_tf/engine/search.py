@@ -17,11 +17,15 @@ from returnn_tf.engine.machine import TrainedModel
 from returnn_tf.engine.outputs import Output
 from returnn_tf.engine.scores import Totals, score_results
 from returnn_tf.engine.team import Team
-from returnn_tf.errors import Place, UserError
-from returnn_tf.files import atomic_path
+from returnn_tf.errors import Place, blame
+from returnn_tf.files import atomic_path, require_new
 from returnn_tf.graph.program import Program
 from returnn_tf.log import log
 from returnn_tf.network import Mode, Network, compile_network
+from returnn_tf.text import printable
+
+# Characters and bytes can be labels. Written as they are, these would shift all later lines.
+_LINE_BREAKS = str.maketrans({"\n": "\\n", "\r": "\\r"})
 
 
 def search_job(config: Config) -> tuple[Job, Network, list[Output]]:
@@ -41,8 +45,9 @@ def search(config: Config, team: Team) -> None:
     trained = TrainedModel(config, team)
     file = config.get("search_output_file", str | Path)
     as_text = config.get("search_output_file_format", Literal["txt", "py"], "txt") == "txt"
-    if file and Path(file).exists():
-        raise UserError(f"{file} exists. Remove it, or name another file.", place=Place.setting("search_output_file"))
+    if file and team.workers.writes:
+        with blame(Place.setting("search_output_file")):
+            require_new(file)
 
     job, network, outputs = search_job(config)
     one_layer = isinstance(config.get("search_output_layer", str | Sequence[str], "output"), str)
@@ -59,7 +64,7 @@ def search(config: Config, team: Team) -> None:
     for index, tag, result in job.collect(machine, "search", of_sequence, totals):
         found[index, tag] = result
         if not file:
-            log.info(f"{tag}: {result}")
+            log.info(printable(f"{tag}: {result}"))
     log.info(f"Searched {len(found)} sequences" + (f": {totals}" if totals.sums else ""))
     if file and team.workers.writes:
         _write(Path(file), [(tag, found[index, tag]) for index, tag in sorted(found, key=lambda key: key[0])], as_text)
@@ -83,7 +88,7 @@ def _result(output: Output, vocabulary: Vocabulary | None, values: Mapping[Any, 
 
 def _write(file: Path, results: list[tuple[str, Any]], as_text: bool) -> None:
     if as_text:
-        text = "".join(f"{result}\n" for _, result in results)
+        text = "".join(f"{str(result).translate(_LINE_BREAKS)}\n" for _, result in results)
     else:
         text = "{\n" + "".join(f"{tag!r}: {result!r},\n" for tag, result in results) + "}\n"
     with atomic_path(file) as scratch:

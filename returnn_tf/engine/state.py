@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import zipfile
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -58,12 +57,13 @@ def write_state(file: Path, state: State) -> None:
     header |= {"format": FORMAT, "history": format_history(state.history)}
     arrays = {f"{group}/{name}": array for group in _GROUPS for name, array in getattr(state, group).items()}
     with atomic_path(file) as scratch:
-        np.savez(scratch, header=np.frombuffer(json.dumps(header).encode(), np.uint8), **arrays)
+        # A damaged zip directory can end early without an error. With the header last, that shows.
+        np.savez(scratch, **arrays, header=np.frombuffer(json.dumps(header).encode(), np.uint8))
 
 
 def read_state(file: Path) -> State:
     try:
-        with np.load(file, allow_pickle=False) as archive:
+        with file.open("rb") as stream, np.load(stream, allow_pickle=False) as archive:
             header = json.loads(archive["header"].tobytes())
             if (version := header.pop("format")) > FORMAT:
                 raise UserError(
@@ -74,6 +74,8 @@ def read_state(file: Path) -> State:
             for key in set(archive.files) - {"header"}:
                 group, _, name = key.partition("/")
                 getattr(state, group)[name] = archive[key]
-    except (OSError, ValueError, KeyError, TypeError, EOFError, AttributeError, zipfile.BadZipFile) as error:
+    except (UserError, MemoryError):
+        raise
+    except Exception as error:  # a damaged zip can raise anything
         raise DamagedFile(f"The state file {file} is damaged ({type(error).__name__}).") from None
     return state

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from returnn_tf.engine import checkpoints
 from returnn_tf.engine.checkpoints import Checkpoint
-from returnn_tf.engine.parameters import Parameters, in_checkpoint, not_restored
+from returnn_tf.engine.parameters import Parameters, Values, in_checkpoint, not_restored
 from returnn_tf.engine.state import State, read_state, state_file_of, write_state
 from returnn_tf.files import DamagedFile, remove
 from returnn_tf.log import log
@@ -35,6 +35,12 @@ class Storage:
     def save_snapshot(self, state: State) -> None:
         if self._writes:
             write_state(self.snapshot_file, replace(state, follows=self.last_checkpoint))
+
+    def save_initial(self, values: Values, parameters: Parameters) -> None:
+        from returnn_tf.backend.model import write_checkpoint
+
+        if self._writes:
+            write_checkpoint(checkpoints.of_epoch(self.model, 0, False).prefix, in_checkpoint(values, parameters))
 
     def save_checkpoint(self, state: State, parameters: Parameters, *, pretraining: bool) -> None:
         """The checkpoint's .index file makes both count, and so comes last."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import logging
 import os
 import socket
 from collections.abc import Iterator
@@ -65,8 +64,7 @@ class Team:
 def assembled(config: Config, placement: Placement) -> Iterator[Team]:
     count = None if config.typed_value("num_devices") == "all" else config.count("num_devices", 1)
     if placement.rank:
-        start_logging(verbosity=0)
-        log.handlers[0].setFormatter(logging.Formatter(f"Worker {placement.rank}: %(message)s"))
+        start_logging(verbosity=0, prefix=f"Worker {placement.rank}: ")
     elif placement.count > 1:
         log.info(f"Waiting for {placement.count} workers")
     with joined(placement, config) as workers:

@@ -86,9 +86,9 @@ class Training:
             try:
                 return self._start(checkpoint)
             except DamagedFile as error:
-                # If none of several can be read, the fault is hardly in the files, and a new run would replace them.
-                if checkpoint is saved[-1] and (len(saved) > 1 or checkpoints.start_epoch(self._config)):
-                    raise
+                if checkpoint is saved[-1]:  # a new training would replace the files and the scores
+                    mend = "No other checkpoint can take its place. Restore it, or move it away to train anew."
+                    raise UserError(f"{error} {mend}") from None
                 log.warning(f"Warning: {error} It is passed over.")
         return self._start(None)
 
@@ -118,6 +118,8 @@ class Training:
         else:
             values = loader.values(open_checkpoint(self._config, other), other.prefix)
         trainer.start(values if epoch else values | {GLOBAL_STEP: np.zeros((), np.int64)})
+        if self._storage and not epoch and self._config.get("save_epoch1_initial_model", bool, False):
+            self._storage.save_initial(trainer.machine.model.values(), trainer.parameters)
         return State(epoch)
 
     def _from_checkpoint(self, checkpoint: Checkpoint, state: State | None) -> State:

@@ -4,20 +4,18 @@ from __future__ import annotations
 
 import itertools
 import math
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
-from html import escape
 
 from returnn_tf.inspection.layout import Edge, lay_out
 from returnn_tf.inspection.summary import LayerSummary
+from returnn_tf.text import printable, xml_text
 
 # In pixels. Text is monospaced, so that its width is known without a font.
 _NAME_WIDTH, _NOTE_WIDTH = 7.9, 6.7
 _HEIGHT, _STEM, _BEND, _BOX_PADDING, _MARGIN = 38, 22, 28, 22, 16
 _INK, _FAINT, _FEEDBACK, _BOX, _BOX_FILL = "#1f2933", "#66727f", "#c2410c", "#6d5bd0", "#f6f4fe"
 _FILLS = {"data": "#e3f5e8", "layer": "#ffffff", "layer with parameters": "#dcebfb", "layer with a loss": "#fdeecb"}
-_NOT_IN_XML = re.compile("[^\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
 
 
 def draw(layers: Mapping[str, LayerSummary]) -> str:
@@ -128,7 +126,7 @@ class _Picture:
             _rect(x - room / 2, y + _HEIGHT + 8, room, 13, f'fill="{paper}"'),
             _text(x, y + _HEIGHT + 18, layer.shape, f'font-size="11" fill="{_INK}"'),
         ]
-        return f'<g text-anchor="middle"><title>{_escaped(path)}</title>{"".join(parts)}</g>'
+        return f'<g text-anchor="middle"><title>{xml_text(path)}</title>{"".join(parts)}</g>'
 
     def _legend(self, left: float, top: float) -> Iterator[str]:
         kinds = {_kind(layer) for layer in self.layers.values()} - {"layer"}
@@ -155,7 +153,9 @@ def _note(layer: LayerSummary) -> str:
 
 
 def _width(layer: LayerSummary) -> float:
-    return max(len(layer.name) * _NAME_WIDTH, max(len(_note(layer)), len(layer.shape)) * _NOTE_WIDTH, 50) + 28
+    return (
+        max(len(printable(layer.name)) * _NAME_WIDTH, max(len(_note(layer)), len(layer.shape)) * _NOTE_WIDTH, 50) + 28
+    )
 
 
 def _node_style(fill: str, *, bold: bool) -> str:
@@ -167,8 +167,4 @@ def _rect(x: float, y: float, width: float, height: float, style: str) -> str:
 
 
 def _text(x: float, y: float, text: str, style: str) -> str:
-    return f'<text x="{x:.1f}" y="{y:.1f}" {style}>{_escaped(text)}</text>'
-
-
-def _escaped(text: str) -> str:
-    return escape(_NOT_IN_XML.sub("\ufffd", text))
+    return f'<text x="{x:.1f}" y="{y:.1f}" {style}>{xml_text(text)}</text>'

@@ -6,6 +6,7 @@ import functools
 from collections.abc import Iterator, Mapping, Sequence
 
 from returnn_tf.inspection.summary import LayerSummary, ParameterSize
+from returnn_tf.text import printable
 
 _MEGABYTE = 1e6
 
@@ -53,6 +54,7 @@ def _position(layer: LayerSummary | None) -> str:
 
 
 def aligned(rows: Sequence[Sequence[str]], right: Sequence[int]) -> Iterator[str]:
+    rows = [[printable(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         cells = (cell.rjust(widths[i]) if i in right else cell.ljust(widths[i]) for i, cell in enumerate(row))

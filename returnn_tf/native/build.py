@@ -14,8 +14,8 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from returnn_tf.errors import UserError, suggest
-from returnn_tf.files import atomic_path, write_text
+from returnn_tf.errors import UserError, cause_of, suggest
+from returnn_tf.files import atomic_path, require_writable, write_text
 from returnn_tf.log import log
 
 _PACKAGE = Path(__file__).resolve().parent.parent
@@ -42,11 +42,14 @@ def find_library(name: str = ALL_OPS) -> Path:
 
 def cached_file(relative: Path, make: Callable[[Path], None]) -> Path:
     """That file of the cache. If it is missing, `make` gets its path and must write it."""
-    if (cached := _user_cache() / relative).is_file():
+    if os.path.isfile(cached := _user_cache() / relative):
         return cached
-    cached = (_user_cache() if _is_writable(_user_cache()) else _temporary_cache()) / relative
-    if not cached.is_file():
-        make(cached)
+    try:
+        cached = cached if _is_writable(cached) else _temporary_cache() / relative
+        if not cached.is_file():
+            make(cached)
+    except OSError as error:
+        raise UserError(f"Cannot make {relative.name}: {cause_of(error)}. Set TMPDIR to a folder with room.") from None
     return cached
 
 
@@ -129,12 +132,14 @@ def _user_cache() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "returnn_tf")
 
 
-def _is_writable(folder: Path) -> bool:
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError:
+def _is_writable(file: Path) -> bool:
+    if file.parts[0] == "~":  # this user has no home
         return False
-    return os.access(folder, os.W_OK)
+    try:
+        require_writable(file)
+    except UserError:
+        return False
+    return True
 
 
 def _temporary_cache() -> Path:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -57,11 +58,11 @@ def unless_absent(x: tf.Tensor, gradient: tf.Tensor) -> tf.Tensor | None:
 @functools.cache
 def _load() -> _Library:
     try:
-        path = str(find_library())
+        path = bytes(find_library())  # which need not be UTF-8
         module = tf.load_op_library(path)
     except (OSError, tf.errors.OpError) as error:
         raise UserError(f"Cannot load the native ops: {' '.join(str(error).split())}") from None
     # PyDLL holds the interpreter lock, so no other thread changes the environment while the library reads it.
-    configure = ctypes.PyDLL(path).returnn_tf_configure
+    configure = ctypes.PyDLL(os.fsdecode(path)).returnn_tf_configure
     configure.restype = None
     return _Library(module, configure)

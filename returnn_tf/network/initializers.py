@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from returnn_tf.errors import UserError, suggest, user_code
+from returnn_tf.errors import UserError, cause_of, suggest, user_code
 
 Init = str | float | np.ndarray | Mapping[str, Any]
 Shape = tuple[int, ...]
@@ -123,19 +123,28 @@ _MAKERS: dict[str, Callable[..., Initializer]] = {
 }
 
 
-def _make(name: str, *args: Any, seed: int | None = None, dtype: Any = None, **options: Any) -> Initializer:
+def _make(name: str, /, *args: Any, seed: int | None = None, dtype: Any = None, **options: Any) -> Initializer:
     """The parameter has its own type, so `dtype` says nothing."""
     spelt = {key.replace("_", ""): key for key in _MAKERS}
     key = spelt.get(name.lower().removesuffix("initializer").replace("_", ""))
     if key is None:
         raise UserError(f"There is no initializer {name!r}. {suggest(name, _MAKERS)}")
     try:
-        draw = _MAKERS[key](*args, **options)
+        draw, rng = _MAKERS[key](*args, **options), np.random.default_rng(0 if seed is None else seed)
         if key != "constant":
-            draw((1, 1), np.random.default_rng(0))  # so that a bad argument shows now
-    except (TypeError, ValueError, AttributeError) as error:
-        raise UserError(f"The initializer {name} does not take these arguments: {error}.") from None
+            _try_out(draw, rng, [*args, *options.values()])
+    except (TypeError, ValueError, AttributeError, ArithmeticError) as error:
+        raise UserError(f"The initializer {name} does not take these arguments: {cause_of(error)}.") from None
     return draw if seed is None else lambda shape, _: draw(shape, np.random.default_rng(seed))
+
+
+def _try_out(draw: Initializer, rng: np.random.Generator, arguments: Sequence[Any]) -> None:
+    """So that a bad argument shows now, and not when the parameter is drawn."""
+    if any(np.ndim(argument) or np.iscomplexobj(argument) for argument in arguments):
+        raise ValueError("each must be one real number, or a word")
+    with np.errstate(all="ignore"):
+        if not np.isfinite(np.asarray(draw((1, 1), rng), np.float32)).all():
+            raise ValueError("they give values that are not finite")
 
 
 _named = functools.cache(_make)
@@ -157,7 +166,7 @@ def needs_only_numpy(draw: Initializer) -> bool:
 
 def initializer(spec: Init, layer: Any = None) -> Initializer:
     if isinstance(spec, Mapping):
-        options = dict(spec)
+        options = {str(key): value for key, value in spec.items()}
         return _make(str(options.pop("class", "")), **options)
     if not isinstance(spec, str):
         return constant(spec)
@@ -165,4 +174,8 @@ def initializer(spec: Init, layer: Any = None) -> Initializer:
         return _named(spec)
     with user_code():
         result = eval(spec, {}, _Names(vars(math), math=math, numpy=np, np=np, layer=layer))
-        return result if callable(result) else constant(result)
+        if not callable(result):
+            return constant(result)
+    if getattr(result, "__module__", None) != __name__:
+        raise UserError(f"{spec!r:.80} gives a function, and neither an initializer nor values.")
+    return result

@@ -217,3 +217,10 @@ def test_tensorflow_is_not_imported_for_a_mistake():
     code = "import sys; from returnn_tf import cli; print(cli.main(), 'tensorflow' in sys.modules)"
     command = [sys.executable, "-c", code, faulty]
     assert subprocess.check_output(command, env=os.environ | {"PYTHONPATH": str(ROOT)}) == b"1 False\n"
+
+
+def test_the_initial_model_can_be_saved_and_outlives_the_cleanup():
+    run(save_epoch1_initial_model=True, cleanup_old_models={"keep_last_n": 1, "keep_best_n": 0, "keep": []})
+    run(task="initialize_model", model="fresh")
+    assert saved() == ["net.000", "net.002"]
+    np.testing.assert_equal(weights("model/net.000"), weights("fresh"))
