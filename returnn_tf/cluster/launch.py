@@ -12,8 +12,10 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from returnn_tf.cli import main, take_flags
+from returnn_tf.cli import main
 from returnn_tf.cluster.placement import COUNT, MEETING, RANK
+from returnn_tf.commands import COMMANDS
+from returnn_tf.config.arguments import take_flags
 from returnn_tf.errors import UserError
 
 # Once one worker has failed, the others get this long to end by themselves. A frozen one never does.
@@ -24,7 +26,7 @@ _WORKER = f"import sys; sys.path[0] = {str(_HOME)!r}; from returnn_tf.cluster.la
 
 
 def launch(arguments: Sequence[str]) -> None:
-    flags, rest = take_flags(arguments, {"-n": ""})
+    flags, rest = take_flags(arguments, COMMANDS["launch"].defaults)
     if not (flags["-n"].isdecimal() and int(flags["-n"]) and rest):
         raise UserError("Give the number of workers and a config, as in: returnn-tf launch -n 2 train.config")
     count = int(flags["-n"])
