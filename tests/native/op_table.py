@@ -123,6 +123,8 @@ def _(x, labels):
 @row("LabelScoresGrad", "BF", lambda m: [m("BF"), m.below(m["F"], "B"), *m.all("B B B")])
 def _(x, labels, normalizer, d_of_label, d_total):
     width, shares = x.shape[-1], np.exp(x - normalizer[..., None])
+    if (labels >= width).any():  # NumPy 1 lets this pass where the result is empty
+        raise IndexError
     return [d_of_label[..., None] * (np.eye(width)[labels] - shares) + d_total[..., None] * (1 - width * shares)]
 
 
