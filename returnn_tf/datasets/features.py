@@ -159,7 +159,8 @@ class AudioFeatures:
 
 
 def _read_numbers(name: FileName) -> list[float]:
-    path, numbers = existing_file(name), []
+    path = existing_file(name)
+    numbers: list[float] = []
     for number, line in numbered_entries(path):
         try:
             numbers += map(_finite_number, line.split("#")[0].split())
