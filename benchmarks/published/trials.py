@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import traceback
 from collections.abc import Collection, Hashable
 from dataclasses import dataclass, field
@@ -38,6 +39,8 @@ class Outcome:
     fork_only: str | None = None
     has_search: bool = False
     patterns: list[str] = field(default_factory=list)
+    parameters: int = 0  # their number
+    nodes: int = 0
     seconds: float = 0
 
 
@@ -72,7 +75,8 @@ class Trial:
         network = compile_network(config, TRAINING)
         results: dict[Hashable, Value] = {"objective": network.objective(), **score_results(network.scores)}
         program = Program(results | {("assign", name): value for name, value in network.assignments.items()})
-        self.outcome.stage = "settings"
+        self.outcome.parameters = sum(math.prod(info.shape) for info in network.parameters.values())
+        self.outcome.stage, self.outcome.nodes = "settings", len(program.nodes)
         refuse_unsupported(config, "train")
         Schedule(config)
         Batching.from_config(config, role="train", frames=not network.looks_across_time)
