@@ -15,6 +15,7 @@ _SETTINGS = {
     -8: 1,  # M_ARENA_MAX: what one thread frees, any other can use
 }
 _HUGE_PAGE = 2 << 20
+_LEAST_RESERVE = 1 << 30  # huge pages waste some 100 MB, which less would not pay for
 _is_keeping = False
 
 
@@ -30,7 +31,7 @@ def keep_freed_memory() -> None:
 
 def expect(size: int) -> None:
     """Grows the heap by so many bytes of huge pages, which are much quicker to fault in. None is touched yet."""
-    if not _is_keeping or size < 2 * _HUGE_PAGE:
+    if not _is_keeping or size < _LEAST_RESERVE:
         return
     libc = ctypes.CDLL(None)
     libc.malloc.restype = ctypes.c_void_p

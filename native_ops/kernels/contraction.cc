@@ -117,8 +117,8 @@ class Block {
     if (b_.columns.step == 1 && b_.rows.step && columns_ % width == 0 && rows_ <= kFewRows) {
       return {&b_.at(matrix_, k, column_), width, b_.rows.step};
     }
-    if (b_.columns.step == 1) return pack({rows_of_b(k, depth), depth, columns_}, width, packed_);
-    if (b_.rows.step == 1) return pack({columns_of_b(k), depth, columns_, true}, width, packed_);
+    if (b_.columns.step == 1) return pack(simd_, {rows_of_b(k, depth), depth, columns_}, packed_);
+    if (b_.rows.step == 1) return pack(simd_, {columns_of_b(k), depth, columns_, true}, packed_);
     for (Index j = 0; j < round_up(columns_, width); ++j) {
       float* column = packed_ + j / width * width * depth + j % width;
       for (Index i = 0; i < depth; ++i) column[i * width] = j < columns_ ? b_.at(matrix_, k + i, column_ + j) : 0;

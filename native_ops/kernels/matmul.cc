@@ -1,7 +1,6 @@
 #include "kernels/matmul.h"
 
 #include <algorithm>
-#include <cstring>
 
 #include "kernels/machine.h"
 #include "kernels/row_list.h"
@@ -11,51 +10,7 @@ namespace {
 
 constexpr Index kTaskRows = 1024;  // enough to pay for the packing
 constexpr Index kFewRows = 128;    // they would spend much of their time waiting for the weights
-constexpr Index kPackRows = 4;     // read together, and fetched ahead
 constexpr double kCopyWork = 8;    // moving a float, in multiply-adds
-
-using Quad = float __attribute__((vector_size(16)));
-#ifdef __clang__
-#define SHUFFLE __builtin_shufflevector
-#else
-using Lanes = int __attribute__((vector_size(16)));
-#define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, Lanes{__VA_ARGS__})
-#endif
-
-ALWAYS_INLINE void transpose_4x4(InRows source, float* target, Index stride) {
-  const auto load = [&](int row) {
-    Quad quad;
-    std::memcpy(&quad, source[row], sizeof quad);
-    return quad;
-  };
-  const auto store = [&](int row, Quad quad) { std::memcpy(target + row * stride, &quad, sizeof quad); };
-  const Quad a = load(0), b = load(1), c = load(2), d = load(3);
-  const Quad ab01 = SHUFFLE(a, b, 0, 4, 1, 5), ab23 = SHUFFLE(a, b, 2, 6, 3, 7);
-  const Quad cd01 = SHUFFLE(c, d, 0, 4, 1, 5), cd23 = SHUFFLE(c, d, 2, 6, 3, 7);
-  store(0, SHUFFLE(ab01, cd01, 0, 1, 4, 5));
-  store(1, SHUFFLE(ab01, cd01, 2, 3, 6, 7));
-  store(2, SHUFFLE(ab23, cd23, 0, 1, 4, 5));
-  store(3, SHUFFLE(ab23, cd23, 2, 3, 6, 7));
-}
-
-// target[column * stride + row] = source[row][column], for a few rows.
-void transpose(InRows source, Index rows, Index columns, float* target, Index stride) {
-  const Index whole_rows = rows / 4 * 4, whole_columns = columns / 4 * 4;
-  // Four rows at a time: rows whose distance is a power of two push each other out of the cache.
-  for (Index line = 0; line < whole_columns; line += 4 * kLine) {
-    for (Index row = 0; row < whole_rows; row += 4) {
-      const float* const four_rows[] = {source[row], source[row + 1], source[row + 2], source[row + 3]};
-      for (Index column = line; column < std::min(line + 4 * kLine, whole_columns); column += 4) {
-        transpose_4x4({four_rows, column}, target + column * stride + row, stride);
-      }
-    }
-  }
-  for (Index row = 0; row < rows; ++row) {
-    for (Index column = row < whole_rows ? whole_columns : 0; column < columns; ++column) {
-      target[column * stride + row] = source[row][column];
-    }
-  }
-}
 
 Factor block_of(const Factor& b, Index k, Index column, Index max_depth, Index max_columns) {
   return {b.transposed ? b.rows.from(column, k) : b.rows.from(k, column), std::min(max_depth, b.depth - k),
@@ -64,37 +19,21 @@ Factor block_of(const Factor& b, Index k, Index column, Index max_depth, Index m
 
 }  // namespace
 
-Panels pack(const Factor& b, Index width, float* panels) {
-  const Panels packed = {panels, b.depth * width, width};
-  const Index whole = b.columns / width * width;
-  if (whole < b.columns) std::fill_n(panels + whole * b.depth, width * b.depth, 0.0f);
-  if (b.transposed) {
-    for (Index column = 0; column < b.columns; column += width) {
-      transpose(b.rows.from(column, 0), std::min(width, b.columns - column), b.depth, panels + column * b.depth, width);
-    }
-    return packed;
+Panels pack(const Simd& simd, const Factor& b, float* panels) {
+  const Index width = simd.panel_width;
+  if (!b.transposed) simd.cut_into_panels(b.rows, b.depth, b.columns, panels);
+  for (Index column = 0; b.transposed && column < b.columns; column += width) {
+    float* panel = panels + column * b.depth;
+    if (b.columns - column < width) std::fill_n(panel, width * b.depth, 0.0f);
+    simd.transpose(b.rows.from(column, 0), std::min(width, b.columns - column), b.depth, panel, width);
   }
-  for (Index first = 0; first < b.depth; first += kPackRows) {
-    const Index end = std::min(first + kPackRows, b.depth);
-    for (Index column = 0; column < whole; column += width) {
-      for (Index k = first; k < end; ++k) {
-        if (k + kPackRows < b.depth) __builtin_prefetch(b.rows[k + kPackRows] + column);
-        const float* source = b.rows[k] + column;
-        float* target = panels + column * b.depth + k * width;
-        for (Index i = 0; i < width; i += 8) std::memcpy(target + i, source + i, 8 * sizeof(float));
-      }
-    }
-  }
-  for (Index k = 0; whole < b.columns && k < b.depth; ++k) {
-    std::copy(b.rows[k] + whole, b.rows[k] + b.columns, panels + whole * b.depth + k * width);
-  }
-  return packed;
+  return {panels, b.depth * width, width};
 }
 
 void pack_whole(Team& team, const Simd& simd, const Factor& b, float* panels) {
   team.run(ceil_div(b.columns, kBlockColumns), kCopyWork * b.depth * b.columns, [&](Index task) {
     const Index column = task * kBlockColumns;
-    pack(block_of(b, 0, column, b.depth, kBlockColumns), simd.panel_width, panels + column * b.depth);
+    pack(simd, block_of(b, 0, column, b.depth, kBlockColumns), panels + column * b.depth);
   });
 }
 
@@ -122,7 +61,7 @@ void multiply(Team& team, Index rows, InRows a, const Factor& b, InRows addend, 
     alignas(64) float packed[kBlockDepth * kBlockColumns];
     for (Index k = 0; k < b.depth; k += depth) {
       const Factor block = block_of(b, k, column, depth, end - column);
-      const Panels panels = b.packed ? packed_panels(simd, b, k, column) : pack(block, simd.panel_width, packed);
+      const Panels panels = b.packed ? packed_panels(simd, b, k, column) : pack(simd, block, packed);
       simd.multiply({height, block.depth, block.columns, a.from(row, k), panels,
                      (k == 0 ? addend : InRows(c)).from(row, column), c.from(row, column),
                      k == 0 && bias ? bias + column : nullptr});
@@ -135,7 +74,7 @@ void multiply_transposed(Team& team, InRows a, Index a_columns, const Factor& b,
   const Buffer transposed((a_columns + 1) * stride);
   team.run(ceil_div(b.depth, kLine), kCopyWork * b.depth * a_columns, [&](Index task) {
     const Index row = task * kLine;
-    transpose(a.from(row, 0), std::min(kLine, b.depth - row), a_columns, transposed.get() + row, stride);
+    active_simd().transpose(a.from(row, 0), std::min(kLine, b.depth - row), a_columns, transposed.get() + row, stride);
   });
   RowList<float> c_rows(c, b.columns, a_columns);
   if (b_sums) {  // they are the product with one more row, of ones

@@ -28,8 +28,8 @@ inline Index row_groups(const Team& team, Index rows, Index least) {
   return std::clamp<Index>(rows / least, 1, team.size());
 }
 
-// Lays b out as dense panels of `width` columns, on this thread.
-Panels pack(const Factor& b, Index width, float* panels);
+// Lays b out as dense panels, on this thread.
+Panels pack(const Simd& simd, const Factor& b, float* panels);
 
 // The same for a factor of any size, into `packed_size` floats.
 void pack_whole(Team& team, const Simd& simd, const Factor& b, float* panels);

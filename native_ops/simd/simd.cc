@@ -3,6 +3,7 @@
 
 #include "simd/activations.h"
 #include "simd/cells.h"
+#include "simd/layouts.h"
 #include "simd/normalization.h"
 #include "simd/product.h"
 #include "simd/softmax.h"
@@ -11,7 +12,8 @@
 namespace returnn_tf {
 
 const Simd SIMD_NAME = {kPanelWidth,        multiply,
-                        multiply_streaming, dots,
+                        multiply_streaming, cut_into_panels,
+                        transpose,          dots,
                         weighted_sum,       sum_of_products,
                         lstm_cells,         lstm_cell_gradients,
                         lstm_advance,       lstm_retreat,

@@ -60,6 +60,10 @@ struct Simd {
   void (*multiply)(const BlockProduct&);
   // The same for few rows and dense panels of any size. It adds `part` of the depth at a time.
   void (*multiply_streaming)(const BlockProduct&, Index part);
+  // Into dense panels. The last one is filled up with zeros.
+  void (*cut_into_panels)(InRows source, Index rows, Index columns, float* panels);
+  // target[column * stride + row] = source[row][column], for a few rows
+  void (*transpose)(InRows source, Index rows, Index columns, float* target, Index stride);
   // results[rows] = matrix @ vector
   void (*dots)(InRows matrix, Index rows, const float* vector, Index width, float* results);
   // result = weights[rows] @ matrix

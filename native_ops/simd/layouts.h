@@ -1,0 +1,73 @@
+// The copies that lay out the factors of a product.
+#pragma once
+
+#include <utility>
+
+#include "simd/simd.h"
+#include "simd/tile.h"
+#include "simd/vectors.h"
+
+namespace returnn_tf {
+namespace {
+
+// The lanes of a and b in turn, from the lane kFirst on.
+template <int kFirst, int... kLane>
+ALWAYS_INLINE Floats zip(Floats a, Floats b, std::integer_sequence<int, kLane...>) {
+#ifdef __clang__
+  return __builtin_shufflevector(a, b, (kFirst + kLane / 2 + kLane % 2 * kLanes)...);
+#else
+  return __builtin_shuffle(a, b, Ints{(kFirst + kLane / 2 + kLane % 2 * kLanes)...});
+#endif
+}
+
+ALWAYS_INLINE void transpose_square(InRows source, float* target, Index stride) {
+  constexpr auto kEachLane = std::make_integer_sequence<int, kLanes>();
+  Floats rows[kLanes], zipped[kLanes];
+  UNROLLED for (int i = 0; i < kLanes; ++i) rows[i] = load(source[i]);
+  UNROLLED for (int round = 0; round < __builtin_ctz(kLanes); ++round) {
+    UNROLLED for (int i = 0; i < kLanes / 2; ++i) {
+      zipped[2 * i] = zip<0>(rows[i], rows[i + kLanes / 2], kEachLane);
+      zipped[2 * i + 1] = zip<kLanes / 2>(rows[i], rows[i + kLanes / 2], kEachLane);
+    }
+    UNROLLED for (int i = 0; i < kLanes; ++i) rows[i] = zipped[i];
+  }
+  UNROLLED for (int i = 0; i < kLanes; ++i) store(target + i * stride, rows[i]);
+}
+
+void transpose(InRows source, Index rows, Index columns, float* target, Index stride) {
+  constexpr Index kAhead = 2 * kLine;
+  const Index whole_rows = rows / kLanes * kLanes, whole_columns = columns / kLanes * kLanes;
+  for (Index line = 0; line < whole_columns; line += kLine) {
+    for (Index row = 0; row < whole_rows; row += kLanes) {
+      UNROLLED for (int i = 0; i < kLanes; ++i) fetch(source[row + i] + line + kAhead);
+      for (Index column = line; column < at_most(line + kLine, whole_columns); column += kLanes) {
+        if (row % kLine == 0 && column + kAhead < columns) {
+          UNROLLED for (int i = 0; i < kLanes; ++i) fetch(target + (column + kAhead + i) * stride + row);
+        }
+        transpose_square(source.from(row, column), target + column * stride + row, stride);
+      }
+    }
+  }
+  for (Index row = 0; row < rows; ++row) {
+    for (Index column = row < whole_rows ? whole_columns : 0; column < columns; ++column) {
+      target[column * stride + row] = source[row][column];
+    }
+  }
+}
+
+void cut_into_panels(InRows source, Index rows, Index columns, float* panels) {
+  constexpr Index kAhead = 8;
+  for (Index k = 0; k < rows; ++k) {
+    const float *row = source[k], *later = source[at_most(k + kAhead, rows - 1)];
+    for (Index column = 0; column < columns; column += kPanelWidth) {
+      UNROLLED for (int i = 0; i < kPanelWidth; i += kLine) fetch(later + column + i);
+      float* target = panels + column * rows + k * kPanelWidth;
+      const Index left = columns - column;
+      store(target, load(row + column, left));
+      store(target + kLanes, left > kLanes ? load(row + column + kLanes, left - kLanes) : Floats{});
+    }
+  }
+}
+
+}  // namespace
+}  // namespace returnn_tf
