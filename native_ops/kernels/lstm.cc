@@ -64,19 +64,20 @@ struct Frames {
 // `packed` is from `pack_gates`. If it is null, the terms are complete already.
 void advance(Team& team, const Schedule& schedule, Index step, Index n, const float* packed, const Frames& frames) {
   const Simd& simd = active_simd();
-  for_parts(team, schedule.rows(step), n, team.size() == 1 ? n : kTaskUnits, step, [&](Part part) {
-    const Index at = schedule.begin(step) + part.row, unit = part.unit;
-    const Cells cells = {part.rows,
-                         part.units,
-                         n,
-                         frames.terms.from(at, unit),
-                         frames.previous_c.from(at, unit),
-                         frames.gates.from(at, unit),
-                         frames.c.from(at, unit),
-                         frames.y.from(at, unit)};
-    if (!packed) return simd.lstm_cells(cells);
-    simd.lstm_advance(cells, {n, frames.previous_y.from(at, 0), packed + unit * kGates * n, part.backwards});
-  });
+  for_parts(team, schedule.rows(step), n, team.size() == 1 ? std::max(n, kTaskUnits) : kTaskUnits, step,
+            [&](Part part) {
+              const Index at = schedule.begin(step) + part.row, unit = part.unit;
+              const Cells cells = {part.rows,
+                                   part.units,
+                                   n,
+                                   frames.terms.from(at, unit),
+                                   frames.previous_c.from(at, unit),
+                                   frames.gates.from(at, unit),
+                                   frames.c.from(at, unit),
+                                   frames.y.from(at, unit)};
+              if (!packed) return simd.lstm_cells(cells);
+              simd.lstm_advance(cells, {n, frames.previous_y.from(at, 0), packed + unit * kGates * n, part.backwards});
+            });
 }
 
 // `packed` is null for a single step, where a packed copy of the weights would not pay.

@@ -1,0 +1,67 @@
+"""A sequence gets the same bits in any batch and on any number of threads, whichever loops the kernels choose."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from native.references import assert_close, normal
+
+from returnn_tf.native import library, linear
+from returnn_tf.native.lstm import lstm
+
+
+def outputs_and_gradient(x, w, state, mask, d_y, native=True):
+    x = tf.constant(x)
+    with tf.GradientTape() as tape:
+        tape.watch(x)
+        y, _ = lstm(x, w, state, state, mask, step=1, native=native)
+    return np.concatenate([y, tape.gradient(y, x, tf.constant(d_y))], -1)
+
+
+def ragged(rng, frames, batch):
+    return (np.arange(frames)[:, None] < rng.integers(2, frames + 1, batch)).astype(np.float32)
+
+
+@pytest.mark.parametrize(("batch", "units"), [(40, 37), (9, 275)])
+def test_lstm(isa, batch, units, monkeypatch):
+    rng = np.random.default_rng(units)
+    x, d_y, mask = normal(rng, 6, batch, 4 * units), normal(rng, 6, batch, units), ragged(rng, 6, batch)
+    w, state = normal(rng, units, 4 * units, scale=0.05), normal(rng, batch, units)
+    monkeypatch.setenv("RETURNN_TF_THREADS", "3")
+    together = outputs_and_gradient(x, w, state, mask, d_y)
+    assert_close(together, outputs_and_gradient(x, w, state, mask, d_y, native=False))
+    monkeypatch.setenv("RETURNN_TF_THREADS", "1")
+    for rows in (slice(0, 1), slice(1, 4)):
+        apart = outputs_and_gradient(x[:, rows], w, state[rows], mask[:, rows], d_y[:, rows])
+        np.testing.assert_array_equal(apart, together[:, rows])
+
+
+def test_lstm_with_its_projection(isa, monkeypatch):
+    rng, ops = np.random.default_rng(0), library.ops()
+    x, mask, state = normal(rng, 9, 60, 21), ragged(rng, 9, 60), normal(rng, 60, 37)
+    w_in, b, w = normal(rng, 21, 148), normal(rng, 148), normal(rng, 37, 148, scale=0.2)
+
+    def run(rows):
+        weights = linear.pack(w_in, transposed=False), b, ops.pack_recurrent_weights(w)
+        return ops.projected_lstm(x[:, rows], False, *weights, state[rows], state[rows], mask[:, rows], -1)[0].numpy()
+
+    monkeypatch.setenv("RETURNN_TF_THREADS", "3")
+    together = run(slice(None))
+    assert_close(together, lstm(x @ w_in + b, w, state, state, mask, step=-1, native=False)[0])
+    np.testing.assert_array_equal(run(slice(7, 8)), together[:, 7:8])
+
+
+@pytest.mark.parametrize("is_packed", [False, True])
+def test_projection(isa, is_packed):
+    rng = np.random.default_rng(0)
+    x, w, b, addend = normal(rng, 300, 701), normal(rng, 701, 107, scale=0.05), normal(rng, 107), normal(rng, 300, 107)
+    together = linear.affine(x, w, b, addend).numpy()
+    assert_close(together, x.astype(float) @ w + b + addend)
+    packed = linear.pack(w, transposed=False) if is_packed else None
+    for rows in (1, 2, 3, 5, 13, 100, 300):
+        np.testing.assert_array_equal(linear.affine(x[:rows], w, b, addend[:rows], packed=packed), together[:rows])
+
+
+def test_no_units_on_one_thread(monkeypatch):
+    monkeypatch.setenv("RETURNN_TF_THREADS", "1")
+    y, _ = lstm(tf.ones([3, 2, 0]), tf.ones([0, 0]), *[tf.ones([2, 0])] * 2, tf.ones([3, 2]), step=1, native=True)
+    assert y.shape == (3, 2, 0)
