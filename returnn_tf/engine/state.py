@@ -73,7 +73,7 @@ def read_state(file: Path) -> State:
             state = State(**header | {"history": parse_history(header["history"], file)})
             for key in set(archive.files) - {"header"}:
                 group, _, name = key.partition("/")
-                getattr(state, group)[name] = archive[key]
+                getattr(state, group)[name] = archive[key].view()  # raises for an entry that is no array
     except (UserError, MemoryError):
         raise
     except Exception as error:  # a damaged zip can raise anything

@@ -15,7 +15,6 @@ from returnn_tf.errors import UserError
 from returnn_tf.log import log
 from tests.inputs.readers import READERS, read, sample_of
 
-each_file = pytest.mark.parametrize("file", READERS)
 each_text = pytest.mark.parametrize(
     "file", [file for file, reader in READERS.items() if isinstance(reader.sample, str)]
 )
@@ -57,7 +56,8 @@ def test_a_file_that_is_cut_short_is_named(file):
             read(file, whole[:size], Path())
 
 
-@each_file
+# HDF5 itself can loop for ever on a damaged heap of strings.
+@pytest.mark.parametrize("file", sorted(READERS.keys() - {"data.hdf"}))
 @settings(max_examples=25)
 @given(st.data())
 def test_any_damage_gives_a_result_or_a_message(file, data):
@@ -95,11 +95,13 @@ def test_damage_that_fuzzing_found(file, old, new, message):
         read(file, changed(file, old, new), Path())
 
 
-def test_a_state_whose_directory_ends_early_is_damaged():
-    """A long comment on the first entry hides the others."""
+@pytest.mark.parametrize(("at", "new"), [(32, b"\xff"), (16, bytes(12))], ids=["hides the others", "is empty"])
+def test_a_state_whose_first_directory_entry_is_damaged(at, new):
+    """zipfile notices neither."""
     content = bytearray(sample_of("net.state.npz", Path()))
-    content[content.index(b"PK\1\2") + 32] = 255
-    assert len(zipfile.ZipFile(io.BytesIO(content)).namelist()) == 1
+    at += content.index(b"PK\1\2")
+    content[at : at + len(new)] = new
+    assert zipfile.ZipFile(io.BytesIO(content)).testzip() is None
     with pytest.raises(UserError, match="is damaged"):
         read("net.state.npz", bytes(content), Path())
 
