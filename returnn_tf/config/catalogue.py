@@ -198,9 +198,8 @@ SETTINGS = {setting.name: setting for topic in TOPICS.values() for setting in to
 _REFUSED_IN_TRAINING = """
 chunk_eval dataset_pipeline dataset_random_seed_offset distributed_tf extra_updates global_norm_tag
 grad_norm_to_clip_to_zero gradient_clip_avg_norm gradient_clip_global_norm_tag inc_seq_length init_train_epoch_posthook
-maximize_grad_norm newbob_relative_error_grow_threshold pretrain_greedy
-reinit_network_each_epoch reset_updater_vars_mod_step shuffle_batches start_batch startup_callback use_dummy_datasets
-use_last_best_model
+maximize_grad_norm newbob_relative_error_grow_threshold pretrain_greedy reinit_network_each_epoch
+reset_updater_vars_mod_step shuffle_batches start_batch startup_callback use_dummy_datasets use_last_best_model
 """
 REFUSED_BY_TASK = {
     "train": _REFUSED_IN_TRAINING.split(),

@@ -89,8 +89,6 @@ def _datasets(_):
 
 def _savedmodel(reader):
     _checkpoint(reader)
-    shutil.move("model", "checkpoints")  # the page exports under that name
-    _extend("model = 'checkpoints/net'\n")
     Path("decoder.config").write_text(LSTM + ATTENTION + "model = None\nallow_random_model_init = True")
     reader.shell("returnn-tf export decoder.config --format savedmodel --steps --output decoder")
     reader.names |= {"data": np.zeros((1, 5, 40), "float32"), "lengths": np.array([5], "int32")}
@@ -112,13 +110,12 @@ def _tools(reader):
 _OF_CONFIGS = {f"docs/{name}.md" for name in ("config-code", "datasets", "own-layers", "rasr", "rec-layer", "training")}
 _FURTHER = {
     "docs/api.md": _api,
-    "docs/checking.md": lambda _: shutil.copy("demos/g2p/g2p.config", "."),
     "docs/config-code.md": lambda _: _extend(OPERANDS),
     "docs/datasets.md": _datasets,
     "docs/from-returnn.md": lambda reader: _checkpoint(reader, 10),
     "docs/onnx.md": _checkpoint,
     "docs/profiling.md": _checkpoint,
-    "docs/rasr.md": lambda _: _extend(f"import functools{ATTENTION}"),
+    "docs/rasr.md": lambda _: _extend(ATTENTION),
     "docs/rec-layer.md": lambda _: _extend(CTC),
     "docs/savedmodel.md": _savedmodel,
     "docs/streaming.md": _streaming,
