@@ -53,7 +53,7 @@ $(VENV)/installed: setup.cfg
 $(G2P)/work/data/target.vocab.pkl: $(G2P)/prepare_cmudict.py | $(SETUP)
 	$(PYTHON) $<
 
-$(MT_WORK)/bpe.model: $(MT)/prepare.py | $(SETUP)
+$(MT_WORK)/bpe.model: $(MT)/prepare_multi30k.py | $(SETUP)
 	$(if $(MULTI30K),,$(error Name a clone of https://github.com/multi30k/dataset: make demo-translation MULTI30K=FOLDER))
 	$(PYTHON) $< "$(MULTI30K)" --output $(@D)
 
