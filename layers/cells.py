@@ -18,6 +18,8 @@ from returnn_tf.network.registry import Registry
 from returnn_tf.options import from_options
 from returnn_tf.tensor import BATCH, Dim
 
+from .axes import at_least
+
 C = TypeVar("C", bound=type)
 State = dict[str, Value]
 Start = Literal["zeros", "ones", "var", "keep_over_epoch", "keep_over_epoch_no_init"] | Value | float
@@ -104,6 +106,7 @@ def run_cell(
 ) -> Value:
     """Runs the cell over `time` of the layer's input. Without that axis, it does one step of the enclosing loop."""
     ctx = use.ctx
+    at_least(1, n_out=use.hidden.size)
     if not (use.input_projection or unit.takes_gate_terms):
         raise UserError("Only the native LSTMs can do without their input projection.", option="input_projection")
     with blame(option="initial_state"):

@@ -210,8 +210,8 @@ class Range(Layer):
     inputs = "none"
 
     def build(self, ctx: Context) -> Value:
-        if not self.delta:
-            raise UserError("The step cannot be 0.", option="delta")
+        if not (self.delta and np.isfinite([self.start, self.limit, self.delta]).all()):
+            raise UserError("start, limit and delta must be finite, and delta cannot be 0.")
         numbers = np.arange(self.start, self.limit, self.delta)
         dim = ctx.dim("range", len(numbers))
         x = ops.constant(numbers, [dim], self.dtype)

@@ -15,6 +15,7 @@ from returnn_tf.network import Context, Init, Layer, layer
 from returnn_tf.tensor import SINGLE_STEP, Axis, Data, Dim
 
 from .attention_memory import KEYS, VALUES, Memory
+from .axes import at_least
 from .linear import input_dim
 
 
@@ -117,7 +118,8 @@ class SelfAttention(Layer):
 
     def _project(self, ctx: Context) -> tuple[Value, Value, Value]:
         x, out, count = ctx.input, ctx.out_dim(), self.num_heads
-        if count < 1 or self.total_key_dim % count or int(out) % count:
+        at_least(1, num_heads=count, total_key_dim=self.total_key_dim)
+        if self.total_key_dim % count or int(out) % count:
             message = (
                 f"total_key_dim ({self.total_key_dim}) and n_out ({out.size}) do not both split into {count} heads."
             )

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 import reprlib
 import types
 import typing
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence, Set
 from typing import Any, Literal, TypeVar
 
 import numpy as np
@@ -15,6 +16,7 @@ import numpy as np
 from returnn_tf.errors import UserError, suggest
 
 T = TypeVar("T")
+_LISTS = (list, Sequence, Collection, Set)
 
 
 @functools.cache
@@ -40,30 +42,33 @@ def describe_type(hint: Any) -> str:
     origin, args = typing.get_origin(hint), typing.get_args(hint)
     if origin is Literal:
         return ", ".join(map(repr, args))
-    if origin in (list, Sequence, Collection):
+    if origin in _LISTS:
         return f"a list of {describe_type(args[0])}"
     name = getattr(origin or hint, "__name__", str(hint))
     return {"NoneType": "None", "Callable": "a function", "Mapping": "dict"}.get(name, name)
 
 
 def check_value(name: str, value: Any, hint: Any) -> Any:
-    """Returns the value if it has the type, with NumPy scalars as plain numbers and 0 or 1 as a flag."""
+    """Returns the value if it has the type, with NumPy scalars as plain numbers. Flags and 0 or 1 stand for each other."""
     if isinstance(value, np.generic):
         value = value.item()
     choices = alternatives(hint)
     if _plainly_fits(value, choices):
         return value
+    if type(value) is bool and (int in choices or float in choices):
+        return int(value)
     if type(value) is int and value in (0, 1) and bool in choices and float not in choices:
         return bool(value)
     try:
         from typeguard import CollectionCheckStrategy, TypeCheckError, check_type  # slower than most configs' checks
     except ModuleNotFoundError:  # in a Sisyphus worker, which reads datasets with nothing of ours installed
         return value
-    try:
-        return check_type(value, hint, collection_check_strategy=CollectionCheckStrategy.ALL_ITEMS)
-    except TypeCheckError:
-        message = f"Got {reprlib.repr(value)}, but {name} takes {describe_type(hint)}."
-        raise UserError(message, option=name) from None
+    for choice in choices:
+        # To Python a string is a list of letters, but in a config it is a list whose brackets are missing.
+        if not (isinstance(value, (str, bytes)) and typing.get_origin(choice) in _LISTS):
+            with contextlib.suppress(TypeCheckError):
+                return check_type(value, choice, collection_check_strategy=CollectionCheckStrategy.ALL_ITEMS)
+    raise UserError(f"Got {reprlib.repr(value)}, but {name} takes {describe_type(hint)}.", option=name)
 
 
 def _plainly_fits(value: Any, choices: tuple[Any, ...]) -> bool:

@@ -1,7 +1,10 @@
 """A row of the table that gives every layer and loss the same checks. The rows are in layers/rows_*.py."""
 
+import functools
+import runpy
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from returnn_tf.tensor import BATCH, Dim
 
@@ -36,3 +39,23 @@ class Row:
     def __str__(self):
         options = {key: value for key, value in self.layer.items() if isinstance(value, (str, int, float))}
         return "-".join(map(str, options.values()))[:70]
+
+    @property
+    def network(self):
+        return {
+            "gain": {"class": "variable", "shape": (6,), "is_output_layer": True},
+            "x": {"class": "combine", "kind": "mul", "from": ["data", "gain"]},
+            **self.helpers,
+            "output": {"from": "x", **self.layer},
+        }
+
+
+@functools.cache
+def families():
+    """The rows of each file."""
+    files = sorted(Path(__file__).with_name("layers").glob("rows_*.py"))
+    return {file.stem: runpy.run_path(str(file))["ROWS"] for file in files}
+
+
+def all_rows():
+    return [row for rows in families().values() for row in rows]

@@ -194,10 +194,18 @@ def _scalar(_spelling: str, value: float, dtype: str | None) -> Value:
     return _array(value, (), dtype)
 
 
+def within_range(numbers: Any, dtype: str) -> bool:
+    """Of an integer type. NaN is not."""
+    limits = np.iinfo(dtype)
+    return bool(np.all((numbers >= limits.min) & (numbers <= limits.max)))
+
+
 def _array(value: Any, dims: Sequence[Dim], dtype: str | None) -> Value:
     if dtype == "string":  # the only one that the compiler needs is the empty one, in place of 0
         return Value(Wire(Node(Constant(Data.of(dims, dtype), b""))))
     array = np.asarray(value)
     dtype = dtype or {"float64": "float32", "int64": "int32"}.get(array.dtype.name, array.dtype.name)
+    if "int" in dtype and not within_range(array, dtype):
+        raise UserError(f"{value!r:.60} is outside the range of {dtype}.")
     array = np.broadcast_to(array.astype(dtype), [int(dim) for dim in dims])
     return Value(Wire(Node(Constant(Data.of(dims, dtype), array.tobytes()))))

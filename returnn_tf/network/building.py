@@ -147,7 +147,9 @@ def _attach_loss(ctx: Context, value: Value) -> Task[None]:
     ctx.scope.record.looks_across_time |= loss.recurrent
     if loss.counts_under_a_beam(ctx) or value.beam is None:
         target = ctx.targets[0] if loss.needs_target else value
-        ctx.scope.record.losses.append(LossUse(ctx, references.resolved(loss, found), loss.subject(ctx, value), target))
+        with blame(ctx.place, option="loss"):
+            subject = loss.subject(ctx, value)
+        ctx.scope.record.losses.append(LossUse(ctx, references.resolved(loss, found), subject, target))
 
 
 def _initial_option(ctx: Context, found: Mapping[str, Built]) -> Any:

@@ -76,7 +76,7 @@ class Context:
     @property
     def target_names(self) -> tuple[str, ...]:
         target, loss = self.shared.target, self.definition.loss
-        if target is None and loss is not None and loss.needs_target:
+        if not target and loss is not None and loss.needs_target:
             return (self.scope.compilation.extern_data.default_target,)
         return (target,) if isinstance(target, str) else tuple(target or ())
 

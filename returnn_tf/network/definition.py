@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence, Set
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, TypeVar
 
@@ -14,8 +14,9 @@ from returnn_tf.graph.value import Value
 from returnn_tf.network.layer import LAYERS, Layer
 from returnn_tf.network.loss import LOSSES, Loss
 from returnn_tf.network.references import config_types
-from returnn_tf.options import check_options, required_options
+from returnn_tf.options import check_options, from_options, required_options
 from returnn_tf.tensor import Axes, Dim
+from returnn_tf.tensor.description import Description
 
 T = TypeVar("T")
 
@@ -32,7 +33,7 @@ class SharedOptions:
     """The axis of the input to take as its features."""
     out_type: Mapping[str, Any] | Callable[..., Any] | None = None
     """The type of the result, as keywords of `Data` or as a function that returns one."""
-    out_shape: Collection[Dim] | None = None
+    out_shape: Set[Dim] | Sequence[Dim] | None = None
     """The axes that the result must have."""
     target: str | Sequence[str] | None = None
     """A key of `extern_data`, or "layer:NAME"."""
@@ -125,13 +126,16 @@ def define(given: Mapping[str, Any]) -> Definition:
     hints = dict.fromkeys(given if cls.checks_own_options else (), Any) | _all_types(cls)
     refused = (*cls.unsupported, *SharedOptions.unsupported)
     # An option that is switched off asks for nothing.
-    wanted = {name: value for name, value in given.items() if not (name in refused and _is_off(value))}
+    wanted = {name: value for name, value in given.items() if not (name in refused and is_off(value))}
     required = ["from" if name == "from_" else name for name in required_options(cls)]
     options = check_options(wanted, hints, required, refused)
 
     shared = _take(SharedOptions, options, without=own)
     if shared.n_out is not None and shared.n_out < 0:
         raise UserError(f"A layer cannot have {shared.n_out} features.", option="n_out")
+    if isinstance(shared.out_type, Mapping):
+        with blame(option="out_type"):
+            from_options(Description, shared.out_type)
     sources = () if "from" in own else options.get("from")
     return Definition(
         given["class"],
@@ -153,12 +157,12 @@ def _all_types(cls: Any) -> dict[str, Any]:
 def define_loss(name: str, options: Mapping[str, Any]) -> Loss:
     with blame(option="loss"):
         cls: Any = LOSSES.find(name)
-    wanted = {key: value for key, value in options.items() if not (key in cls.unsupported and _is_off(value))}
+    wanted = {key: value for key, value in options.items() if not (key in cls.unsupported and is_off(value))}
     with blame(option="loss_opts"):
         return cls(**check_options(wanted, config_types(cls), required_options(cls), cls.unsupported))
 
 
-def _is_off(value: Any) -> bool:
+def is_off(value: Any) -> bool:
     return value is None or (isinstance(value, (int, float)) and not value)
 
 

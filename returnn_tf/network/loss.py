@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, ClassVar, TypeVar
 
 from typing_extensions import dataclass_transform
 
+from returnn_tf.errors import UserError
 from returnn_tf.graph import ops
 from returnn_tf.graph.ops.beams import bare
 from returnn_tf.graph.value import Value, constant
@@ -108,6 +109,10 @@ def summarize(use: LossUse) -> Score:
     positions = terms.error if terms.score is None else terms.score
     assert positions is not None
     if options.custom_norm_factor is not None:
+        if not options.custom_norm_factor > 0:
+            raise UserError(
+                f"custom_norm_factor must be above 0, not {options.custom_norm_factor}.", option="loss_opts"
+            )
         count = constant(1 / options.custom_norm_factor)
     elif options.custom_inv_norm_factor is not None:
         count = total(options.custom_inv_norm_factor)

@@ -13,7 +13,7 @@ from returnn_tf.graph.value import Value
 from returnn_tf.network import tasks
 from returnn_tf.network.building import build_layer
 from returnn_tf.network.context import Context
-from returnn_tf.network.definition import Definition, define
+from returnn_tf.network.definition import Definition, define, is_off
 from returnn_tf.network.extern_data import ExternData
 from returnn_tf.network.layer import Built, Mode, Origin
 from returnn_tf.network.record import Record
@@ -116,12 +116,10 @@ class Scope:
                 raise UserError(f"A layer's name is a string, but one is {name!r}.")
             if name.startswith(("#", "extra.")) or not isinstance(given, Mapping):
                 continue
-            if (given.get("only_on_search") and not self.mode.search) or (
-                given.get("only_on_eval") and self.mode.train
-            ):
+            on = {option for option, value in given.items() if not is_off(value)}
+            if ("only_on_search" in on and not self.mode.search) or ("only_on_eval" in on and self.mode.train):
                 continue
-            reasons = ("loss", "is_output_layer", "need_last", "register_as_extern_data")
-            if name == "output" or any(given.get(reason) for reason in reasons):
+            if name == "output" or on & {"loss", "is_output_layer", "need_last", "register_as_extern_data"}:
                 yield name
 
     def work_off_agenda(self) -> Task[None]:

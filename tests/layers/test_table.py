@@ -1,30 +1,20 @@
 """Runs the same checks on every row of every rows_*.py here."""
 
-import runpy
-from pathlib import Path
-
 import numpy as np
 import pytest
 from harness import Net, assert_close, assert_independent_of_batch
-from layer_table import LABEL_LENGTHS, LENGTHS, STREAMS
+from layer_table import LABEL_LENGTHS, LENGTHS, STREAMS, all_rows, families
 
 from returnn_tf.network import Mode
 from returnn_tf.network.layer import LAYERS
 from returnn_tf.network.loss import LOSSES
 
-FAMILIES = {file.stem: runpy.run_path(str(file))["ROWS"] for file in sorted(Path(__file__).parent.glob("rows_*.py"))}
-ROWS = [pytest.param(row, id=f"{family}:{row}") for family, rows in FAMILIES.items() for row in rows]
+ROWS = [pytest.param(row, id=f"{family}:{row}") for family, rows in families().items() for row in rows]
 
 
 def net_of(row, streams):
-    network = {
-        "gain": {"class": "variable", "shape": (6,), "is_output_layer": True},
-        "x": {"class": "combine", "kind": "mul", "from": ["data", "gain"]},
-        **row.helpers,
-        "output": {"from": "x", **row.layer},
-    }
     settings = {"mode": Mode(score=True), **row.settings}
-    return Net(network, {**streams, **row.streams}, values={"gain/gain": np.ones(6)}, **settings)
+    return Net(row.network, {**streams, **row.streams}, values={"gain/gain": np.ones(6)}, **settings)
 
 
 @pytest.mark.parametrize("row", ROWS)
@@ -68,7 +58,7 @@ def computable(registry):
 
 
 def test_every_layer_class_has_a_row():
-    under_test = [(row.layer, row.layer.get("unit")) for rows in FAMILIES.values() for row in rows]
+    under_test = [(row.layer, row.layer.get("unit")) for row in all_rows()]
     # A class that has a meaning only in a loop counts where it is the output of the row's unit.
     dicts = [outer for outer, _ in under_test] + [unit["output"] for _, unit in under_test if "output" in (unit or ())]
     tested = {LAYERS.find(given["class"]) for given in dicts}
@@ -77,6 +67,6 @@ def test_every_layer_class_has_a_row():
 
 
 def test_every_loss_has_a_row():
-    tested = {LOSSES.find(row.layer["loss"]) for rows in FAMILIES.values() for row in rows if "loss" in row.layer}
+    tested = {LOSSES.find(row.layer["loss"]) for row in all_rows() if "loss" in row.layer}
     ours = computable(LOSSES)
     assert [name for name, cls in ours.items() if cls not in tested] == []

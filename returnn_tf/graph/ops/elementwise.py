@@ -10,7 +10,7 @@ import numpy as np
 from returnn_tf.errors import UserError
 from returnn_tf.graph.ops.masking import all_of, keep, valid
 from returnn_tf.graph.primitives.arithmetic import Cast, Elementwise, Select, Softmax
-from returnn_tf.graph.value import Value, bind, constant
+from returnn_tf.graph.value import Value, bind, constant, within_range
 
 # Functions that are not finite everywhere, or whose gradient is not -> a harmless value for the padding.
 _HARMLESS = {
@@ -86,7 +86,7 @@ def _of_one_type(operands: Sequence[Value | float]) -> list[Value]:
     numbers = [x for x in operands if not isinstance(x, Value)]
     dtypes = frozenset(x.dtype for x in operands if isinstance(x, Value))
     dtype = _widest(dtypes) if dtypes else constant(np.result_type(*numbers).type()).dtype
-    if "int" in dtype and not all(float(number).is_integer() for number in numbers):
+    if "int" in dtype and not all(float(n).is_integer() and within_range(n, dtype) for n in numbers):
         dtype = "float32"
     return [cast(x, dtype) if isinstance(x, Value) else constant(x, dtype=dtype) for x in operands]
 
