@@ -15,6 +15,7 @@ from returnn_tf.graph import ops
 from returnn_tf.graph.ops.elementwise import FUNCTIONS, SAFE_LOG_EPSILON
 from returnn_tf.graph.value import Value
 from returnn_tf.network import Context, config_code
+from returnn_tf.options import check_options
 
 _OPERATORS = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv}
 _NUMBER = r"\d+\.?\d*(?:e[+-]?\d+)?|\.\d+"
@@ -26,6 +27,8 @@ def _leaky_relu(x: Value, alpha: float = 0.2) -> Value:
 
 
 def _safe_exp(x: Value, eps: float = SAFE_LOG_EPSILON) -> Value:
+    if not 0 < eps < 1:
+        raise UserError(f"eps must lie between 0 and 1, but is {eps}.", option="opts")
     return ops.elementwise("exp", ops.minimum(ops.maximum(x, math.log(eps)), -math.log(eps)))
 
 
@@ -67,7 +70,12 @@ def activate(
             return _OPERATORS[symbol](*terms)
     if text not in ACTIVATIONS:
         raise UserError(f"There is no activation {text!r}. {suggest(text, ACTIVATIONS)}", option=option)
-    for name in opts or ():
-        if name not in (known := list(inspect.signature(ACTIVATIONS[text]).parameters)[1:]):
-            raise UserError(f"The activation {text} has no option {name!r}. {suggest(name, known)}", option="opts")
-    return ACTIVATIONS[text](x, **opts or {})
+    return ACTIVATIONS[text](x, **(_checked(opts, ACTIVATIONS[text]) if opts else {}))
+
+
+def _checked(opts: Mapping[str, Any], function: Callable[..., Value]) -> dict[str, Any]:
+    _, *keywords = inspect.signature(function).parameters.values()
+    try:
+        return check_options(opts, {keyword.name: type(keyword.default) for keyword in keywords})
+    except UserError as error:
+        raise UserError(error.message, option="opts") from None

@@ -24,7 +24,6 @@ from returnn_tf.options import from_options
 from returnn_tf.tensor import Dim
 
 from .external import from_rasr
-from .frame_losses import detached
 from .sequence_losses import label_errors
 
 InputType = Literal["prob", "log_prob", "logits"]
@@ -80,12 +79,12 @@ class CtcLossOptions(CtcOptions):
             return alignments.normalized(output, in_log_space=in_log_space)
         logits = output if in_log_space else ops.safe_log(output) if output.logits is None else output.logits
         if self.logits_normalize:
-            return logits - detached(ops.reduce(logits, "logsumexp", [logits.feature]))
+            return logits - ops.stop_gradient(ops.reduce(logits, "logsumexp", [logits.feature]))
         if not self.grad_wrt_softmax_in:
             return logits
         # The scores stay as they are, and their gradient gains the probabilities, as if a softmax had made them.
         total = ops.reduce(ops.elementwise("exp", logits), "sum", [logits.feature])
-        return logits - (total - detached(total))
+        return logits - (total - ops.stop_gradient(total))
 
 
 def _require_room_for_blank(scores: Value, labels: Value) -> None:
@@ -109,7 +108,7 @@ class Ctc(Loss):
     beam_width: int = 100
     """Of the search for the error outside training. With 1, and always in training, it is greedy."""
     output_in_log_space: bool = False
-    """The layer gives logits or log probabilities. A softmax needs no telling."""
+    """The layer gives logits or log probabilities. A softmax or log_softmax needs no telling."""
     target_collapse_repeated: bool = False
     """Takes each run of equal labels in the target as one."""
     auto_clip_target_len: bool = False
@@ -136,7 +135,7 @@ class Ctc(Loss):
         _require_room_for_blank(output, target)
         with blame(option="loss_opts"):
             options = from_options(CtcLossOptions, self.ctc_opts or {})
-        log_probs = options.log_scores(output, in_log_space=self.output_in_log_space)
+        log_probs = options.log_scores(output, in_log_space=self.output_in_log_space or output.is_log_softmax)
         counts = target.extent(time_of(target)).counts
         labels = alignments.without_repeats(target) if self.target_collapse_repeated else target
         if self.auto_clip_target_len:
@@ -209,20 +208,20 @@ class FastBaumWelch(Layer):
         if self.align_target == "sprint":
             shares = from_rasr(ctx, ctx.input)
             ctx.expose("scores", ops.reduce(shares, "sum", shares.data.own_axes))
-            return ops.transpose(shares, time_major(shares))
+            return ops.time_major(shares)
         key = self.align_target_key or ctx.scope.compilation.extern_data.default_target
         with blame(option="align_target_key"):
             labels = yield target_of(ctx, key, whole=True)
         if labels is None:
             return None
-        log_probs = detached(ops.log_probabilities(ctx.input, self.input_type))
+        log_probs = ops.stop_gradient(ops.log_probabilities(ctx.input, self.input_type))
         if self.min_prob > 0:
             log_probs = ops.maximum(log_probs, math.log(self.min_prob))
         with blame(option="ctc_opts"):
             lattice = from_options(CtcOptions, self.ctc_opts or {}).lattice(log_probs * self.am_scale, labels.value)
         aligned = count_unalignable(ctx, lattice.full_sum())
         ctx.expose("scores", aligned.log_probability)
-        return ops.transpose(aligned.frames, time_major(aligned.frames))
+        return ops.time_major(aligned.frames)
 
 
 @layer("forced_align")
@@ -246,13 +245,8 @@ class ForcedAlign(Layer):
     def build(self, ctx: Context) -> Value:
         if not self.blank_included:
             _require_room_for_blank(ctx.input, self.align_target)
-        log_probs = detached(ops.log_probabilities(ctx.input, self.input_type))
+        log_probs = ops.stop_gradient(ops.log_probabilities(ctx.input, self.input_type))
         lattice = Lattice(log_probs, self.align_target, self.blank_idx, label_loop=self.topology == "ctc")
         aligned = count_unalignable(ctx, lattice.best_path())
         ctx.expose("scores", aligned.log_probability)
-        return ops.transpose(aligned.frames, time_major(aligned.frames))
-
-
-def time_major(x: Value) -> list[Dim]:
-    """The order in which config code gets an alignment from RETURNN."""
-    return sorted(x.dims, key=lambda dim: dim != x.data.time)
+        return ops.time_major(aligned.frames)

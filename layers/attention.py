@@ -10,6 +10,8 @@ from returnn_tf.graph.value import Value
 from returnn_tf.network import Context, Layer, layer
 from returnn_tf.tensor import Axis, Dim
 
+from .operands import axis_of
+
 
 def within(
     x: Value, dim: Dim, start: Value | None, window_start: Value | int | None, size: Value | int | None
@@ -27,11 +29,7 @@ def within(
 
 def _scalar(x: Value | int) -> Value:
     """One position for each sequence, as old configs keep them: perhaps with axes of size 1, or as floats."""
-    if not isinstance(x, Value):
-        return ops.constant(x)
-    for dim in x.data.own_axes:
-        x = ops.squeeze(x, dim) if dim.size == 1 else x
-    return ops.cast(x, "int32")
+    return ops.cast(ops.squeeze_ones(x), "int32") if isinstance(x, Value) else ops.constant(x)
 
 
 @layer("softmax_over_spatial")
@@ -57,8 +55,7 @@ class SoftmaxOverSpatial(Layer):
 
     def build(self, ctx: Context) -> Value:
         x = ctx.input
-        with blame(option="axis"):
-            dim = ctx.axis(x, "T" if self.axis is None else self.axis)
+        dim = axis_of(ctx, x, "T" if self.axis is None else self.axis)
         energy = x * self.energy_factor if self.energy_factor else x
         among = within(x, dim, self.start, self.window_start, self.window_size)
         weights = ops.softmax(energy, dim, log=self.log_space, among=among)
@@ -98,8 +95,7 @@ class GenericAttention(Layer):
             weights = ops.match_dim(weights, own, base.extent(time), f"In {ctx.path!r}, the weights and the base")
         weights, base = ctx.align([weights, base], apart=[base.feature] if base.data.feature else [])
         if self.auto_squeeze:
-            for dim in weights.data.own_axes:
-                weights = ops.squeeze(weights, dim) if dim.size == 1 and dim not in base.dims else weights
+            weights = ops.squeeze_ones(weights, but=base.dims)
         context = ops.dot(weights, base, [time])
         return ops.view(context, context.data.with_feature(base.data.feature).with_dims(context.dims))
 

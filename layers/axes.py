@@ -14,27 +14,9 @@ from returnn_tf.graph.value import Extent, Value
 from returnn_tf.network import Change, Context, Layer, layer
 from returnn_tf.tensor import BATCH, Axes, Axis, Data, Dim
 
+from .operands import axes_of, axis_of, with_batch_at
+
 Permutation = Mapping[Axis, Axis] | Sequence[Axis]
-
-
-def axis_of(ctx: Context, x: Value, description: Axes, option: str = "axis") -> Dim:
-    with blame(option=option):
-        return ctx.axis(x, description)
-
-
-def axes_of(ctx: Context, x: Value, description: Axes, option: str = "axes") -> tuple[Dim, ...]:
-    with blame(option=option):
-        return ctx.axes(x, description)
-
-
-def at_least(least: int, **options: int | None) -> None:
-    for option, value in options.items():
-        if value is not None and value < least:
-            raise UserError(f"This must be at least {least}, but is {value}.", option=option)
-
-
-def batch_major(x: Value) -> Value:
-    return ops.transpose(x, sorted(x.dims, key=lambda dim: not dim.is_batch))
 
 
 def _beam_as_axis(x: Value, beam: Dim, axis: Dim) -> Value:
@@ -176,9 +158,7 @@ class Squeeze(Layer):
     """Lets `axis` name no axis at all."""
 
     def build(self, ctx: Context) -> Value:
-        x = ctx.input
-        if (at := self.enforce_batch_dim_axis) is not None:
-            x = ops.transpose(x, (*x.data.own_axes[:at], BATCH, *x.data.own_axes[at:]))
+        x = with_batch_at(ctx.input, self.enforce_batch_dim_axis)
         dims = axes_of(ctx, x, self.axis, "axis")
         if not (dims or self.allow_no_op):
             raise UserError(

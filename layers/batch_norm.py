@@ -12,7 +12,7 @@ from returnn_tf.graph.value import Value
 from returnn_tf.network import Change, Context, Init, Layer, layer
 from returnn_tf.tensor import Dim
 
-from .normalization import floats
+from .operands import floats
 
 
 @layer("batch_norm")
@@ -97,7 +97,7 @@ class BatchNorm(Layer):
         """The statistic to normalise by. On the way, the stored one follows that of the input."""
         stored = self._parameter(ctx, x, name, float(name == "variance"), trainable=False)
         if ctx.mode.train or not self.update_sample_only_in_training:
-            moved = ops.elementwise("stop_gradient", stored + (to_store - stored) * (self.momentum or 0))
+            moved = ops.stop_gradient(stored + (to_store - stored) * (self.momentum or 0))
             if stores:
                 ctx.assign(self._name(ctx, name), moved)
             stored = stored if self.delay_sample_update else moved
@@ -112,6 +112,4 @@ class BatchNorm(Layer):
         axes = [x.feature] if self.param_version == 2 else x.data.axes
         dims = [dim if dim == x.feature else ctx.dim(f"batch_norm{i}", 1) for i, dim in enumerate(axes)]
         value = ctx.parameter(self._name(ctx, name), dims, init, trainable=trainable, dtype=x.dtype)
-        for dim in dims:
-            value = value if dim == x.feature else ops.squeeze(value, dim)
-        return value
+        return ops.squeeze_ones(value, but=[x.feature])

@@ -130,14 +130,14 @@ class ExpectedLoss(Loss):
         scores = beam.bare_scores
         if self.norm_scores:
             total = ops.reduce(scores, "logsumexp", [beam.dim])
-            scores = scores - (ops.elementwise("stop_gradient", total) if self.norm_scores_stop_gradient else total)
+            scores = scores - (ops.stop_gradient(total) if self.norm_scores_stop_gradient else total)
         weights = ops.elementwise("exp", scores) / (int(beam.dim) if self.divide_beam_size else 1)
         risk = weights * losses
         if self.subtract_average_loss:
             correction = weights * ops.reduce(losses, "mean", [beam.dim])
             risk = risk - correction
             if self.loss_correction_grad_only:
-                risk = risk + ops.elementwise("stop_gradient", correction)
+                risk = risk + ops.stop_gradient(correction)
         count = ops.count(each, each.data.own_axes) if terms.count is None else terms.count
         return Terms(risk, count=ops.broadcast(bare(count), [ctx.batch, beam.dim]))
 

@@ -18,7 +18,7 @@ from returnn_tf.network.registry import Registry
 from returnn_tf.options import from_options
 from returnn_tf.tensor import BATCH, Dim
 
-from .axes import at_least
+from .operands import at_least
 
 C = TypeVar("C", bound=type)
 State = dict[str, Value]

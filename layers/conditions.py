@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -81,16 +82,13 @@ def _built(ctx: Context, option: str, given: Branch) -> Task[Built | None]:
 
 def _built_apart(ctx: Context, option: str, given: Branch, runs: Value) -> Task[tuple[Built | None, Record]]:
     """Of what the branch leaves behind, only its parameters join the network."""
-    record, outer = Record(), ctx.scope.record
+    record = Record()
     if isinstance(given, Value):
         return Built(given), record
     scope, name = ctx.branch(option, given, record=record, agenda=[], gate=ops.all_of([ctx.scope.gate, runs]))
     built = yield scope.lookup(name)
     yield scope.work_off_agenda()
-    for info in record.parameters.values():
-        outer.declare(info)
-    outer.traced.update(record.traced)
-    outer.looks_across_time |= record.looks_across_time
+    ctx.scope.record.take_declarations(record)
     return built, record
 
 
@@ -100,9 +98,7 @@ def _scalar(x: Value) -> Value:
             f"The condition must be one bool, but it is {x.data}. To choose per sequence or frame, use a switch layer.",
             option="condition",
         )
-    for dim in x.dims:
-        x = ops.squeeze(x, dim)
-    return x
+    return functools.reduce(ops.squeeze, x.dims, x)
 
 
 def _outer_nodes(ctx: Context) -> set[Node]:

@@ -16,6 +16,8 @@ from returnn_tf.network.tasks import Task
 from returnn_tf.tensor import Axis, Dim
 from returnn_tf.tensor.description import check_dtype
 
+from .operands import axis_of
+
 
 @layer("constant")
 class Constant(Layer):
@@ -77,10 +79,8 @@ class Length(Layer):
     inputs = "separate"
 
     def build(self, ctx: Context) -> Value:
-        x = ctx.sources[0] if len(ctx.sources) == 1 else ctx.join(ctx.sources)
-        with blame(option="axis"):
-            counts = x.extent(ctx.axis(x, self.axis)).counts
-        y = ops.cast(counts, check_dtype(self.dtype))
+        x = ctx.join(ctx.sources)
+        y = ops.cast(x.extent(axis_of(ctx, x, self.axis)).counts, check_dtype(self.dtype))
         if not self.add_time_axis:
             return y
         y = shapes.with_roles(y, ctx.dim("classes", None, "feature") if self.sparse else None, None)

@@ -13,27 +13,19 @@ from returnn_tf.network import Change, Context, Init, Layer, layer
 from returnn_tf.tensor import Axis, Data, Dim
 
 from .activations import activate
-from .axes import Permutation, at_least, permuted
-from .normalization import floats
+from .axes import Permutation, permuted
+from .operands import at_least, floats, own_axis, per_axis
 
 Ints = int | Sequence[int]
 Padding = Literal["same", "valid", "SAME", "VALID"] | Ints
 
 
-def per_axis(value: object, rank: int, option: str) -> list:
-    if not isinstance(value, (list, tuple)):
-        return [value] * rank
-    if len(value) != rank:
-        raise UserError(
-            f"This needs one entry for each of the window's {rank} axes, but has {len(value)}.", option=option
-        )
-    return list(value)
-
-
 def spatial_dims(ctx: Context, x: Value, named: Sequence[Axis] | None, rank: int) -> Sequence[Dim]:
     if named is not None:
-        with blame(option="in_spatial_dims"):
-            return [ctx.axis(x, axis) for axis in per_axis(named, rank, "in_spatial_dims")]
+        dims = [own_axis(ctx, x, axis, "in_spatial_dims") for axis in per_axis(named, rank, "in_spatial_dims")]
+        if len(set(dims)) < rank or not rank:
+            raise UserError(f"A window needs one or more different axes, not {dims}.", option="in_spatial_dims")
+        return dims
     found = x.data.spatial
     if len(found) < rank or not rank:
         raise UserError(

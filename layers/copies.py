@@ -13,6 +13,7 @@ from returnn_tf.tensor import Axis
 from returnn_tf.tensor.description import check_dtype
 
 from .attention import within
+from .operands import axis_of
 
 
 @layer("copy", "dropout")
@@ -115,12 +116,11 @@ class SeqLenMask(Layer):
 
     def build(self, ctx: Context) -> Value:
         x = ctx.input
-        with blame(option="axis"):
-            dim = ctx.axis(x, self.axis)
+        dim = axis_of(ctx, x, self.axis)
         limits = [within(x, dim, self.start, self.window_start, self.window_size)]
         if (source := self.seq_len_source) is not None:
-            with blame(option="seq_len_source"):
-                limits.append(ops.positions(x.extent(dim)) < source.extent(ctx.axis(source, "T")).counts)
+            time = source.extent(axis_of(ctx, source, "T", "seq_len_source"))
+            limits.append(ops.positions(x.extent(dim)) < time.counts)
         kept = ops.all_of(limits)
         if kept is None:
             return x

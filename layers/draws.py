@@ -71,7 +71,7 @@ class Random(Layer):
             raise UserError("A normal distribution is of floats, and takes only mean and stddev.")
         else:
             x = ops.cast(draw(), dtype) * _or(self.stddev, 1) + _or(self.mean, 0)
-        x = ops.elementwise("stop_gradient", x) if self.stop_grad else x
+        x = ops.stop_gradient(x) if self.stop_grad else x
         return shapes.with_roles(x, self.sparse_dim, self.feature_dim)
 
     def _limits(self) -> tuple[Number, Number]:

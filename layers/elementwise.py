@@ -12,6 +12,7 @@ from returnn_tf.errors import UserError, blame, user_code
 from returnn_tf.graph import ops
 from returnn_tf.graph.value import Value
 from returnn_tf.network import Change, Context, Layer, config_code, layer
+from returnn_tf.network.context import required
 
 from .activations import activate
 
@@ -20,9 +21,7 @@ _FUNCTION_OF_KIND = {"sub": "subtract", "mul": "multiply", "mod": "floormod", "a
 
 
 def aligned_sources(ctx: Context, allow_broadcast_all_sources: bool | None) -> list[Value]:
-    if not ctx.sources:
-        raise UserError("This layer needs an input.", option="from")
-    sources = ctx.align(ctx.sources)
+    sources = ctx.align(required(ctx.sources))
     axes = {dim for x in sources for dim in x.data.axes}
     if all(len(x.data.axes) < len(axes) for x in sources) and not (allow_broadcast_all_sources or ctx.shared.out_shape):
         mend = f"one source must have all of the axes {list(axes)}, unless out_shape names them."

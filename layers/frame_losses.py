@@ -49,13 +49,9 @@ def frame_errors(output: Value, target: Value) -> Value:
     return ops.elementwise("not_equal", ops.reduce(output, "argmax", [output.feature]), label)
 
 
-def detached(x: Value) -> Value:
-    return ops.elementwise("stop_gradient", x)
-
-
 def with_gradient_of(value: Value, surrogate: Value) -> Value:
     """Has the value of the first, and the gradient of the second."""
-    return detached(value) + (surrogate - detached(surrogate))
+    return ops.stop_gradient(value) + (surrogate - ops.stop_gradient(surrogate))
 
 
 def _over_features(terms: Value, output: Value, mode: Literal["sum", "mean"]) -> Value:
@@ -71,6 +67,7 @@ class CrossEntropy(Loss):
     """
 
     input_type: Literal["prob", "log_prob", "logits"] = "prob"
+    """What the layer gives. The activation log_softmax needs no telling."""
     label_smoothing: float = 0.0
     """The mass that the wrong labels share. The entropy of that target is subtracted."""
     focal_loss_factor: float = 0.0

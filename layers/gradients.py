@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from returnn_tf.errors import UserError, blame
+from returnn_tf.errors import UserError
 from returnn_tf.graph.ops.gradients import change_gradient, gradient
 from returnn_tf.graph.primitives.backward import ScaleGradient
 from returnn_tf.graph.value import Value
 from returnn_tf.network import Context, Layer, layer
 from returnn_tf.tensor import Axis, Dim
+
+from .operands import axis_of
 
 
 @layer("scaled_grad")
@@ -37,8 +39,7 @@ class ScaledGradient(Layer):
         return change_gradient(ctx.input, ScaleGradient(self.scale, self.shift or 0, summed, limited))
 
     def _axis(self, ctx: Context, option: str) -> Dim | None:
-        with blame(option=option):
-            return None if getattr(self, option) is None else ctx.axis(ctx.input, getattr(self, option))
+        return None if getattr(self, option) is None else axis_of(ctx, ctx.input, getattr(self, option), option)
 
 
 @layer("gradient")

@@ -16,7 +16,7 @@ from returnn_tf.network import Context, Init, Layer, layer
 from returnn_tf.tensor import Axis, Dim
 
 from .cells import gates_of
-from .linear import input_dim
+from .operands import input_dim
 
 
 @dataclass(frozen=True, kw_only=True)

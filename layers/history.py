@@ -13,8 +13,7 @@ from returnn_tf.network import Change, Context, Layer, layer
 from returnn_tf.network.shapes import extents_of
 from returnn_tf.tensor import SINGLE_STEP, Axis, Dim
 
-from .axes import at_least, axis_of, batch_major
-from .slicing import own_axis
+from .operands import at_least, axis_of, batch_major, own_axis
 
 
 def _runs_over_steps(ctx: Context, x: Value, axis: Axis) -> bool:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Literal
 
@@ -16,23 +15,14 @@ from returnn_tf.network import Context, Layer, layer
 from returnn_tf.network.shapes import extents_of
 from returnn_tf.tensor import Axes, Axis, Dim
 
-from .axes import at_least, axes_of, axis_of, batch_major
+from .operands import at_least, axes_of, axis_of, batch_major, matched
 
 Number = Literal["int32", "int64", "float32", "float64"]
 
 
-def matched(ctx: Context, y: Value, x: Value, apart: Sequence[Dim] = ()) -> Value:
-    """y, with the Dims of x on the axes that both have. Neither needs to have all those of the other."""
-    for dim, other in ctx.matching.pairs(y.data, x.data, apart).items():
-        y = ops.match_dim(y, dim, x.extent(other), f"The inputs of {ctx.path!r}")
-    return y
-
-
 def index_for(ctx: Context, x: Value, dim: Dim, index: Value) -> Value:
     """Positions along `dim` of x, as plain numbers."""
-    if "int" not in index.dtype:
-        raise UserError(f"This needs integers, but the layer is {index.data}. Cast it to int32.")
-    return matched(ctx, ragged.as_numbers(index), x, [dim])
+    return matched(ctx, ragged.as_index(index), x, [dim])
 
 
 def _typed(x: Value, dtype: str, classes: Dim | None) -> Value:
@@ -89,9 +79,8 @@ class GatherNd(Layer):
         x = batch_major(ctx.input)
         if not x.data.own_axes:
             raise UserError(f"The input {x.data} has no axis to take entries from.", option="from")
-        if "int" not in self.position.dtype:
-            raise UserError(f"This needs integers, but the layer is {self.position.data}.", option="position")
-        return ops.gather(x, ragged.as_numbers(self.position), x.data.own_axes[0], outside=0)
+        with blame(option="position"):
+            return ops.gather(x, ragged.as_index(self.position), x.data.own_axes[0], outside=0)
 
 
 @layer("scatter_nd")

@@ -10,11 +10,10 @@ from returnn_tf.graph import ops
 from returnn_tf.graph.ops import ragged
 from returnn_tf.graph.value import Extent, Value
 from returnn_tf.network import Context, Layer, layer
+from returnn_tf.network.context import required
 from returnn_tf.tensor import Axes, Axis, Data, Dim
 
-from .axes import at_least, axes_of, axis_of
-from .indexing import matched
-from .slicing import in_place, own_axis
+from .operands import at_least, axes_of, axis_of, in_place, matched, own_axis
 
 
 @layer("concat")
@@ -32,11 +31,7 @@ class Concat(Layer):
     inputs = "none"
 
     def build(self, ctx: Context) -> Value:
-        if not self.from_:
-            raise UserError("This layer needs an input.", option="from")
-        dims = [axis_of(ctx, x, axis, "from") for x, axis in self.from_]
-        if any(dim.is_batch for dim in dims):
-            raise UserError("Sequences cannot be joined along the batch axis.", option="from")
+        dims = [own_axis(ctx, x, axis, "from") for x, axis in required(self.from_)]
         values = ctx.align([x for x, _ in self.from_], apart=dims)
         parts = list(zip(values, dims, strict=True))
         if not self.allow_broadcast and len({frozenset(x.data.own_axes) - {dim} for x, dim in parts}) > 1:
@@ -59,10 +54,8 @@ class Stack(Layer):
     inputs = "separate"
 
     def build(self, ctx: Context) -> Value:
-        if not ctx.sources:
-            raise UserError("This layer needs an input.", option="from")
         one, out = ctx.dim("one", 1), self.out_spatial_dim or ctx.dim("stack", len(ctx.sources))
-        values = ctx.align(ctx.sources)
+        values = ctx.align(required(ctx.sources))
         y = ops.concat([(ops.broadcast(x, [one]), one) for x in values], out)
         like = Data.broadcast(*(x.data for x in values))
         axes = list(like.axes)

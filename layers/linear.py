@@ -2,23 +2,14 @@
 
 from __future__ import annotations
 
-from returnn_tf.errors import UserError
 from returnn_tf.graph import ops
 from returnn_tf.graph.ops.gradients import change_gradient
 from returnn_tf.graph.primitives.backward import FilterGradient
 from returnn_tf.graph.value import Value
 from returnn_tf.network import Context, Init, Layer, layer
-from returnn_tf.tensor import Dim
 
 from .activations import activate
-
-
-def input_dim(x: Value) -> Dim:
-    """The axis that a weight matrix's rows stand for: features, or the classes of labels."""
-    dim = x.data.sparse or x.feature
-    if dim.dynamic:
-        raise UserError(f"The input {x.data} has no fixed number of features or classes. Give its stream a dim.")
-    return dim
+from .operands import input_dim
 
 
 @layer("linear", "hidden", "forward")

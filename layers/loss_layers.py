@@ -14,7 +14,7 @@ from returnn_tf.network.definition import define_loss
 from returnn_tf.network.tasks import Task
 from returnn_tf.tensor import Axes
 
-from .frame_losses import detached, same_frames, with_gradient_of
+from .frame_losses import same_frames, with_gradient_of
 
 
 @layer("loss")
@@ -38,8 +38,6 @@ class LossLayer(Layer):
         if len(ctx.sources) != 1:
             raise UserError(f"This layer takes one source, not {len(ctx.sources)}.", option="from")
         options = define_loss(self.loss_, self.loss_opts_ or {})
-        if type(options).subject is not Loss.subject:
-            raise UserError(f'Give {self.loss_} as the "loss" of the layer whose weights it needs.', option="loss_")
         ctx.scope.record.looks_across_time |= options.recurrent
         target = self._target_name(ctx) if options.needs_target else ctx.source_names[0]
         found = {}
@@ -48,7 +46,9 @@ class LossLayer(Layer):
                 found[name] = yield ctx.scope.lookup(name)
             if found[name] is None:
                 return None
-        terms = references.resolved(options, found).build(ctx, ctx.sources[0], found[target].value)
+        terms = references.resolved(options, found).build(
+            ctx, options.subject(ctx, ctx.sources[0]), found[target].value
+        )
         errors = None if terms.error is None else ops.cast(terms.error, "float32")
         if errors is not None:
             ctx.expose("error", errors)
@@ -128,7 +128,7 @@ class ViaLayer(Loss):
             # A sequence with no alignment has all zeros there, and must get no gradient.
             signal = ops.where(ops.reduce(signal, "max", [output.feature]) > 0, probabilities - signal, 0)
         own = output.data.own_axes
-        pushed = ops.reduce(detached(signal) * self._receiver(output), "sum", own)
+        pushed = ops.reduce(ops.stop_gradient(signal) * self._receiver(output), "sum", own)
         scores = given[0].parts.get("scores")
         value = -scores().value if scores else ops.reduce(signal * signal, "sum", own)
         frames = ops.count(output, [dim for dim in output.dims if dim != output.data.feature])

@@ -13,7 +13,7 @@ from returnn_tf.network import Change
 from returnn_tf.tensor import Dim
 
 from .cells import Cell, CellUse, State, cell, split_rows
-from .linear import input_dim
+from .operands import input_dim
 
 
 class PlainLstm(Cell):

@@ -5,13 +5,15 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from returnn_tf.errors import UserError, blame
+from returnn_tf.errors import UserError
 from returnn_tf.graph import ops
 from returnn_tf.graph.value import Value
 from returnn_tf.network import Built, Context, Layer, layer
 from returnn_tf.network.scope import Lookup, Scope
-from returnn_tf.network.tasks import Task
+from returnn_tf.network.tasks import Task, finished
 from returnn_tf.tensor import SINGLE_STEP, Axis, Dim
+
+from .operands import own_axis
 
 
 def _mask_axis(ctx: Context, mask: Value, named: Axis | None = None) -> Dim | None:
@@ -22,8 +24,7 @@ def _mask_axis(ctx: Context, mask: Value, named: Axis | None = None) -> Dim | No
         )
     if ctx.step is not None and (named == SINGLE_STEP or not mask.data.own_axes):
         return None
-    with blame(option="mask"):
-        return ctx.axis(mask, "T" if named is None else named)
+    return own_axis(ctx, mask, "T" if named is None else named, "mask")
 
 
 def _held(ctx: Context, mask: Value, x: Value, initial: Value | None = None) -> Value:
@@ -81,9 +82,9 @@ class MaskedComputation(Layer):
     def guess(self, ctx: Context) -> Value | None:
         """The size that the unit's own output declares."""
         unit = self.unit
-        while isinstance(unit.get("subnetwork"), Mapping) and "n_out" not in unit:
-            unit = unit["subnetwork"].get("output", {})
-        size = unit.get("n_out")
+        while isinstance(unit, Mapping) and isinstance(unit.get("subnetwork"), Mapping) and "n_out" not in unit:
+            unit = unit["subnetwork"].get("output")
+        size = unit.get("n_out") if isinstance(unit, Mapping) else None
         if ctx.declared_dim is None and isinstance(size, int):
             return ops.fill(0, [ctx.batch, ctx.dim("feature", size, "feature")])
         return super().guess(ctx)
@@ -92,11 +93,9 @@ class MaskedComputation(Layer):
         out = self.out_spatial_dim or ctx.dim("picked")
 
         def picked(outer: Built) -> Built:
-            return (
-                outer
-                if time not in outer.value.dims
-                else Built(ops.compress(outer.value, self.mask, time, out), origins=outer.origins)
-            )
+            if time not in outer.value.dims:
+                return outer
+            return Built(ops.compress(outer.value, self.mask, time, out), origins=outer.origins)
 
         if isinstance(self.masked_from, Value):
             x: Value | None = ops.rename(self.masked_from, {ctx.axis(self.masked_from, "T"): out})
@@ -110,16 +109,8 @@ class MaskedComputation(Layer):
         return self._run_unit(ctx, x, on_entry=picked)
 
     def _run_unit(self, ctx: Context, x: Value | None, **changes: Any) -> Lookup:
-        def own_input() -> Lookup:
-            yield from ()
-            return (
-                None
-                if x is None
-                else Built(x, origins=tuple(o for source in ctx.source_layers for o in source.origins))
-            )
-
         def own_data(key: str | None) -> Lookup | None:
-            return own_input() if x is not None and key in (None, "data") else None
+            return finished(ctx.as_source(x)) if x is not None and key in (None, "data") else None
 
         scope, name = ctx.branch("unit", self.unit, own_data=own_data, **changes)
         return scope.lookup(name)

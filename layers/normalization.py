@@ -2,30 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from returnn_tf.errors import UserError
 from returnn_tf.graph import ops
 from returnn_tf.graph.value import Value
 from returnn_tf.network import Context, Layer, layer
-from returnn_tf.tensor import Axes, Dim
+from returnn_tf.tensor import Axes
 
-from .axes import axes_of
-
-
-def floats(x: Value) -> Value:
-    if not x.data.is_float:
-        hint = "Embed the labels with a linear layer first." if x.data.sparse else "Cast it to float32 first."
-        raise UserError(f"This needs floats, but its input is {x.data}. {hint}")
-    return x
-
-
-def _either(ctx: Context, axis: Axes | None, axes: Axes | None) -> tuple[Dim, ...]:
-    if axis is not None and axes is None:
-        return axes_of(ctx, ctx.input, axis, "axis")
-    if axes is not None and axis is None:
-        return axes_of(ctx, ctx.input, axes)
-    raise UserError("Give either axes or axis.")
+from .operands import axes_of, axes_or_axis, floats, kept_as_ones
 
 
 @layer("layer_norm")
@@ -43,9 +26,8 @@ class LayerNorm(Layer):
     def build(self, ctx: Context) -> Value:
         x = ctx.input
         dims = [x.feature]
-        return ops.standardize(floats(x), dims, self.epsilon) * ctx.parameter("scale", dims, 1.0) + ctx.parameter(
-            "bias", dims
-        )
+        y = ops.standardize(floats(x), dims, self.epsilon)
+        return y * ctx.parameter("scale", dims, 1.0) + ctx.parameter("bias", dims)
 
 
 @layer("norm")
@@ -67,7 +49,7 @@ class Norm(Layer):
     follows_sources = True
 
     def build(self, ctx: Context) -> Value:
-        y = ops.standardize(floats(ctx.input), _either(ctx, self.axis, self.axes), self.epsilon)
+        y = ops.standardize(floats(ctx.input), axes_or_axis(ctx, ctx.input, self.axes, self.axis), self.epsilon)
         if not (self.scale or self.bias):
             return y
         dims = sorted(axes_of(ctx, y, self.param_shape, "param_shape"), key=y.dims.index)
@@ -92,16 +74,10 @@ class MathNorm(Layer):
     """Keeps each reduced axis, with size 1."""
 
     def build(self, ctx: Context) -> Value:
-        x, dims = floats(ctx.input), _either(ctx, self.axis, self.axes)
+        x, dims = floats(ctx.input), axes_or_axis(ctx, ctx.input, self.axes, self.axis)
         if not 0 < self.p < float("inf"):
             raise UserError(f"This must be a positive number, but is {self.p}.", option="p")
         total = ops.reduce(abs(x) ** self.p, "sum", dims)
         # The root has no finite slope at 0, which is the norm of an empty sequence.
         y = ops.where(total > 0, ops.where(total > 0, total, 1) ** (1 / self.p), 0)
         return kept_as_ones(ctx, y, x, dims) if self.keep_dims else y
-
-
-def kept_as_ones(ctx: Context, y: Value, x: Value, dims: Sequence[Dim]) -> Value:
-    """y, with an axis of size 1 where x has each of `dims`."""
-    ones = {dim: ctx.dim(f"keep{i}", 1) for i, dim in enumerate(dims)}
-    return ops.view(ops.broadcast(y, ones.values()), x.data.renamed(ones).including(y.dims))

@@ -7,12 +7,12 @@ import numpy as np
 from returnn_tf.errors import UserError
 from returnn_tf.graph import ops
 from returnn_tf.graph.value import Value
-from returnn_tf.network import Init
+from returnn_tf.network import Init, dropout
 from returnn_tf.tensor import Dim
 
 from .activations import activate
 from .cells import CELLS, Cell, CellUse, State, cell, split_rows
-from .linear import input_dim
+from .operands import input_dim
 
 CELLS.refuse(
     (
@@ -145,6 +145,7 @@ class LayerNormLstm(Cell):
         return y if shift is None else y + use.parameter(f"beta_{name}", [dim], self.norm_shift + shift)
 
     def _dropped(self, use: CellUse, x: Value, rate: float, role: str) -> Value:
+        dropout.check_rate(rate)
         if not (rate and use.ctx.mode.train):
             return x
         return ops.where(use.noise(x, role) < rate, 0.0, x / (1 - rate))

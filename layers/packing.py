@@ -11,9 +11,7 @@ from returnn_tf.graph.value import Extent, Value
 from returnn_tf.network import Context, Layer, layer
 from returnn_tf.tensor import Axes, Axis, Dim
 
-from .axes import at_least, axes_of, axis_of, batch_major
-from .indexing import matched
-from .slicing import own_axis
+from .operands import at_least, axes_of, axis_of, batch_major, matched, own_axis
 
 
 def _rows(x: Value) -> Dim:

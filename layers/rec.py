@@ -22,6 +22,7 @@ from returnn_tf.network.whole_sequences import build_unit
 from returnn_tf.tensor import SINGLE_STEP, Axis, Dim
 
 from .cells import CellUse, InitialState, make_cell, run_cell
+from .operands import own_axis
 
 _MAX_LEN_FROM = re.compile(r"""max_len_from\(\s*["'](?:base:)?(.*?)["']\s*\)""")
 
@@ -76,7 +77,7 @@ class Rec(Layer):
             y: Value | None = self._cell(ctx, self.unit)
         else:
             y = yield self._loop(ctx, self.unit)
-        return ops.elementwise("stop_gradient", y) if y is not None and self.back_prop is False else y
+        return ops.stop_gradient(y) if y is not None and self.back_prop is False else y
 
     def inner_names(self, ctx: Context) -> Scope | None:
         return None if isinstance(self.unit, str) else unit_scope(ctx, self.unit)
@@ -93,8 +94,7 @@ class Rec(Layer):
     def _source_axis(self, ctx: Context) -> Dim | None:
         if self.axis is None:
             return ctx.input.data.time
-        with blame(option="axis"):
-            return None if self.axis == SINGLE_STEP else ctx.axis(ctx.input, self.axis)
+        return None if self.axis == SINGLE_STEP else own_axis(ctx, ctx.input, self.axis)
 
     def _loop(self, ctx: Context, layers: Mapping[str, Any]) -> Task[Value | None]:
         for option in ("unit_opts", "initial_state", "forward_weights_init", "recurrent_weights_init", "bias_init"):

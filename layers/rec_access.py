@@ -11,6 +11,7 @@ from returnn_tf.errors import UserError, blame, suggest
 from returnn_tf.graph import ops
 from returnn_tf.graph.value import Value
 from returnn_tf.network import Built, Context, Init, Layer, layer
+from returnn_tf.network.context import required
 from returnn_tf.tensor import Axis
 
 from .cells import CellUse, InitialState, make_cell, run_cell
@@ -54,7 +55,7 @@ class LastHiddenState(Layer):
     recurrent = True
 
     def build(self, ctx: Context) -> Value:
-        states = list(map(self._state, ctx.source_names, ctx.source_layers))
+        states = list(map(self._state, ctx.source_names, required(ctx.source_layers)))
         return _joined(states) if self.combine == "concat" else functools.reduce(operator.add, ctx.align(states))
 
     def _state(self, name: str, source: Built) -> Value:

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import Literal
 
-from returnn_tf.errors import UserError, blame
+from returnn_tf.errors import UserError
 from returnn_tf.graph import ops
 from returnn_tf.graph.value import Value
 from returnn_tf.network import Context, Layer, layer
-from returnn_tf.tensor import BATCH, Axes, Dim
+from returnn_tf.tensor import Axes
+
+from .operands import axes_or_axis, kept_as_ones, with_batch_at
 
 
 @layer("reduce")
 class Reduce(Layer):
-    """Reduces axes. Only real frames count.
+    """Reduces axes. Only real frames count. The mean, max, min and logsumexp of none are 0.
 
     Example: {"class": "reduce", "from": "data", "mode": "max", "axis": "T"}
     """
@@ -31,9 +32,12 @@ class Reduce(Layer):
     """Has no effect: padding never counts."""
 
     def build(self, ctx: Context) -> Value:
-        x, dims = reduced_axes(ctx, self.axes, self.axis, self.enforce_batch_dim_axis)
+        x = with_batch_at(ctx.input, self.enforce_batch_dim_axis)
+        dims = axes_or_axis(ctx, x, self.axes, self.axis)
         y = ops.reduce(x, "mean" if self.mode == "avg" else self.mode, dims)
-        return _with_ones(ctx, y, x, dims) if self.keep_dims else y
+        if self.mode in ("max", "min", "logsumexp") and any(dim.dynamic for dim in dims):
+            y = ops.where(ops.count(x, dims) > 0, y, 0)  # an infinity would make the whole batch's gradient NaN
+        return kept_as_ones(ctx, y, x, dims) if self.keep_dims else y
 
 
 @layer("reduce_out")
@@ -57,22 +61,3 @@ class ReduceOut(Layer):
         out, piece = x.feature // self.num_pieces, ctx.dim("piece", self.num_pieces)
         y = ops.reduce(ops.split(x, x.feature, [out, piece]), "mean" if self.mode == "avg" else self.mode, [piece])
         return ops.view(y, y.data.with_feature(out))
-
-
-def reduced_axes(
-    ctx: Context, axes: Axes | None, axis: Axes | None, batch_at: int | None
-) -> tuple[Value, tuple[Dim, ...]]:
-    """The input, and the axes of it that the options `axes`, `axis` and `enforce_batch_dim_axis` name."""
-    x = ctx.input
-    if (axes is None) == (axis is None):
-        raise UserError("Give either axes or axis.")
-    if batch_at is not None:
-        x = ops.transpose(x, (*x.data.own_axes[:batch_at], BATCH, *x.data.own_axes[batch_at:]))
-    with blame(option="axes" if axis is None else "axis"):
-        return x, ctx.axes(x, axes if axis is None else axis)
-
-
-def _with_ones(ctx: Context, y: Value, x: Value, dims: tuple[Dim, ...]) -> Value:
-    ones = {dim: ctx.dim(f"keep{i}", 1, "spatial" if dim.is_batch else dim.kind) for i, dim in enumerate(dims)}
-    y, like = ops.broadcast(y, ones.values()), x.data.renamed(ones)
-    return ops.view(y, replace(like.with_dtype(y.dtype, y.data.sparse), dims=like.axes).including(y.dims))

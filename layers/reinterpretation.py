@@ -12,7 +12,7 @@ from returnn_tf.graph.value import Value
 from returnn_tf.network import Context, Layer, layer
 from returnn_tf.tensor import Axis, Dim
 
-from .axes import axis_of, batch_major
+from .operands import axis_of, batch_major
 
 _ROLES = {"t": "time", "time": "time", "f": "feature", "feature": "feature"}
 
@@ -48,8 +48,8 @@ class ReinterpretData(Layer):
             raise UserError("Set only one of enforce_batch_major and enforce_time_major.")
         if self.enforce_batch_major:
             x = batch_major(x)
-        elif self.enforce_time_major and x.data.time is not None:
-            x = ops.transpose(x, (x.data.time, *x.data.without(x.data.time).dims))
+        elif self.enforce_time_major:
+            x = ops.time_major(x)
         tags = self.set_dim_tags.items() if isinstance(self.set_dim_tags, Mapping) else self.set_dim_tags or ()
         names = {axis_of(ctx, x, axis, "set_dim_tags"): tag for axis, tag in tags}
         x = self._with_roles(ctx, x)

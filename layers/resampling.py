@@ -14,10 +14,7 @@ from returnn_tf.graph.value import Extent, Value
 from returnn_tf.network import Context, Layer, layer
 from returnn_tf.tensor import Axis, Dim
 
-from .axes import at_least, axis_of, batch_major
-from .indexing import matched
-from .normalization import floats
-from .slicing import own_axis
+from .operands import at_least, axis_of, batch_major, floats, matched, own_axis
 
 _CUBIC_SLOPE = -0.75  # of the kernel at the distance 1, as in TensorFlow 1's bicubic resizing
 

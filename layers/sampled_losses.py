@@ -9,14 +9,13 @@ import numpy as np
 
 from returnn_tf.errors import UserError
 from returnn_tf.graph import ops
+from returnn_tf.graph.ops.elementwise import NO_WEIGHT
 from returnn_tf.graph.value import Value
 from returnn_tf.network import Context, Loss, Terms, loss
 from returnn_tf.tensor import Dim
 
 from .frame_losses import beside, frame_errors
 from .linear import Linear
-
-_IMPOSSIBLE = -1e30
 
 
 @loss("sampling_loss")
@@ -46,7 +45,7 @@ class SamplingLoss(Loss):
 
     def subject(self, ctx: Context, output: Value) -> Value:
         if not isinstance(ctx.definition.layer, Linear) or ctx.input.data.sparse:
-            raise UserError("sampling_loss needs a softmax or linear layer that reads features.", option="loss")
+            raise UserError("sampling_loss must be the loss of a softmax or linear layer that reads features.")
         return ctx.input
 
     def build(self, ctx: Context, output: Value, target: Value) -> Terms:
@@ -67,7 +66,7 @@ class SamplingLoss(Loss):
         own = ops.dot(x, ops.gather(weights, labels, classes), [features]) + ops.gather(offsets, labels, classes)
         others = ops.linear(x, ops.gather(weights, sample, classes), ops.gather(offsets, sample, classes))
         if not self.nce_loss if self.remove_accidental_hits is None else self.remove_accidental_hits:
-            others = ops.where(ops.elementwise("equal", sample, labels), _IMPOSSIBLE, others)
+            others = ops.where(ops.elementwise("equal", sample, labels), NO_WEIGHT, others)
         if not self.nce_loss:
             return Terms(_softplus(ops.reduce(others, "logsumexp", sample.dims) - own), errors)
         noise = ops.reduce(_softplus(others - self.nce_log_norm_term), "sum", sample.dims)

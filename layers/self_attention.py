@@ -15,8 +15,7 @@ from returnn_tf.network import Context, Init, Layer, layer
 from returnn_tf.tensor import SINGLE_STEP, Axis, Data, Dim
 
 from .attention_memory import KEYS, VALUES, Memory
-from .axes import at_least
-from .linear import input_dim
+from .operands import at_least, input_dim
 
 
 def time_or_step(ctx: Context, x: Value, axis: Axis | None = None) -> Dim | None:

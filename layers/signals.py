@@ -15,9 +15,7 @@ from returnn_tf.graph.value import Value
 from returnn_tf.network import Context, Layer, layer
 from returnn_tf.tensor import Axis, Dim
 
-from .axes import at_least, axis_of, batch_major
-from .convolution import per_axis
-from .normalization import floats
+from .operands import at_least, axis_of, batch_major, floats, per_axis
 
 
 def _times(x: Value, dim: Dim, matrix: np.ndarray, out: Dim) -> Value:

@@ -13,20 +13,8 @@ from returnn_tf.network import Context, Layer, layer
 from returnn_tf.network.shapes import extents_of
 from returnn_tf.tensor import Axis, Dim
 
-from .axes import at_least, axis_of, batch_major
 from .indexing import index_for
-
-
-def in_place(y: Value, x: Value, dim: Dim) -> Dim:
-    """The axis of y that stands where x has `dim`."""
-    return y.data.own_axes[x.data.own_axes.index(dim)]
-
-
-def own_axis(ctx: Context, x: Value, description: Axis) -> Dim:
-    dim = axis_of(ctx, x, description)
-    if dim.is_batch:
-        raise UserError("This layer works within each sequence, so its axis cannot be the batch.", option="axis")
-    return dim
+from .operands import at_least, axis_of, batch_major, in_place, own_axis
 
 
 @layer("split")

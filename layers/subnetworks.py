@@ -7,7 +7,7 @@ from typing import Any
 
 from returnn_tf.errors import UserError, blame
 from returnn_tf.graph.value import Value
-from returnn_tf.network import Built, Context, Layer, layer
+from returnn_tf.network import Context, Layer, layer
 from returnn_tf.network.preloading import Preloads
 from returnn_tf.network.scope import Lookup, Scope
 from returnn_tf.network.tasks import Task
@@ -59,7 +59,7 @@ def _input(ctx: Context, names: Sequence[str]) -> Lookup:
                 return None
             reader.source_layers.append(source)
         try:
-            return Built(reader.input, origins=tuple(o for source in reader.source_layers for o in source.origins))
+            return reader.as_source(reader.input)
         except UserError as error:
             ctx.scope.postpone(error, ctx.place)
             return None

@@ -12,9 +12,9 @@ from returnn_tf.network import Context, Init, Layer, layer
 from returnn_tf.tensor import Axis, Dim
 
 from .activations import activate
-from .axes import Permutation, at_least
-from .convolution import Ints, channels_last, given_filter, per_axis, spatial_dims, taps_of
-from .normalization import floats
+from .axes import Permutation
+from .convolution import Ints, channels_last, given_filter, spatial_dims, taps_of
+from .operands import at_least, floats, per_axis
 
 
 @layer("transposed_conv")

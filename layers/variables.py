@@ -14,7 +14,7 @@ from returnn_tf.network.initializers import Initializer
 from returnn_tf.tensor import Axes, Data, Dim
 from returnn_tf.tensor.description import check_dtype
 
-from .reductions import reduced_axes
+from .operands import axes_or_axis, with_batch_at
 
 
 @layer("variable")
@@ -137,7 +137,8 @@ class AccumulateMean(Layer):
 
     def build(self, ctx: Context) -> Value:
         axes = "bt" if self.axes is None and self.axis is None else self.axes
-        x, dims = reduced_axes(ctx, axes, self.axis, self.enforce_batch_dim_axis)
+        x = with_batch_at(ctx.input, self.enforce_batch_dim_axis)
+        dims = axes_or_axis(ctx, x, axes, self.axis)
         mean = ops.reduce(x, "mean", dims)
         if any(dim.dynamic for dim in mean.dims):
             raise UserError(f"The mean is stored, so its size is fixed, but it is {mean.data}.", option="axes")

@@ -13,8 +13,7 @@ from returnn_tf.graph.value import Value
 from returnn_tf.network import Context, Layer, layer
 from returnn_tf.tensor import Axes, Dim
 
-from .axes import axes_of
-from .normalization import floats, kept_as_ones
+from .operands import axes_of, floats, kept_as_ones
 
 
 def _weighted_axes(ctx: Context, axes: Axes, size: Sequence[int] | None) -> list[Dim]:

@@ -49,7 +49,7 @@ def describe_type(hint: Any) -> str:
 
 
 def check_value(name: str, value: Any, hint: Any) -> Any:
-    """Returns the value if it has the type, with NumPy scalars as plain numbers. Flags and 0 or 1 stand for each other."""
+    """Returns the value if it has the type, with NumPy scalars as plain numbers, and flags for 0 or 1 and back."""
     if isinstance(value, np.generic):
         value = value.item()
     choices = alternatives(hint)

@@ -112,7 +112,8 @@ class FinishedLoop:
         stacked = bind(Slice(steps, time.dim), stacked, time.size, new=[time])
         stacked = ops.reverse(stacked, time.dim) if self.step.shape.reverse else stacked
         stacked = ops.view(stacked, replace(stacked.data, time=time.dim, feature=x.data.feature))
-        return stacked if x.logits is None else replace(stacked, logits=self.stack(x.logits))
+        logits = None if x.logits is None else self.stack(x.logits)
+        return replace(stacked, logits=logits, is_log_softmax=x.is_log_softmax)
 
 
 def _size_of(stacked: Wire, step: Step) -> Value:

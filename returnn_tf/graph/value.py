@@ -35,6 +35,7 @@ class Value:
     beam: Beam | None = None
     live: tuple[Value, ...] = ()  # for each loop around it: the rows for which this step is not padding
     logits: Value | None = None  # if this is a softmax: its input, from which logarithms are exact
+    is_log_softmax: bool = False  # so it is never read as probabilities
 
     @property
     def data(self) -> Data:

@@ -13,6 +13,7 @@ from typing import Any
 
 from returnn_tf.graph import ops
 from returnn_tf.graph.ops.elementwise import FUNCTIONS
+from returnn_tf.graph.primitives.arithmetic import COMPARISONS
 from returnn_tf.graph.value import Value, constant
 
 _BINARY = (
@@ -26,7 +27,6 @@ _BINARY = (
     "logical_and",
     "logical_or",
 )
-_COMPARISONS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
 _TYPES = ("float32", "int32", "int64", "bool")
 _OPERATORS = (ast.Add, ast.Sub, ast.Mult, ast.Div, ast.FloorDiv, ast.Mod, ast.Pow, ast.USub)
 
@@ -38,7 +38,7 @@ def _value(x: Value | float) -> Value:
 # Name -> (number of arguments, function).
 _TF: dict[str, tuple[int, Callable[..., Value]]] = {
     **{name: (1, functools.partial(ops.elementwise, name)) for name in FUNCTIONS},
-    **{name: (2, functools.partial(ops.elementwise, name)) for name in (*_BINARY, *_COMPARISONS)},
+    **{name: (2, functools.partial(ops.elementwise, name)) for name in (*_BINARY, *COMPARISONS)},
     "cast": (2, lambda x, dtype: ops.cast(_value(x), dtype)),
     "to_float": (1, lambda x: ops.cast(_value(x), "float32")),
     "to_int32": (1, lambda x: ops.cast(_value(x), "int32")),

@@ -14,14 +14,14 @@ from returnn_tf.graph import ops
 from returnn_tf.graph.node import OwnedBy
 from returnn_tf.graph.primitives.sources import Parameter
 from returnn_tf.graph.value import Value, constant
-from returnn_tf.network import config_code, parameters, references
+from returnn_tf.network import config_code, references, reuse
 from returnn_tf.network.behavior import Change
 from returnn_tf.network.context import Context
 from returnn_tf.network.definition import define
 from returnn_tf.network.layer import Built, Layer, Origin
 from returnn_tf.network.loss import LossUse
 from returnn_tf.network.record import Traced
-from returnn_tf.network.tasks import Task
+from returnn_tf.network.tasks import Task, finished
 
 
 def build_layer(ctx: Context) -> Task[Built | None]:
@@ -69,7 +69,7 @@ def _read_dependencies(ctx: Context, unread: Collection[str]) -> Task[tuple[dict
     sources = () if "from" in unread or ctx.definition.layer.inputs == "none" else ctx.source_names
     if sources and ctx.definition.sources is None:
         ctx.refuse_since(Change.FROM_IS_REQUIRED, 'a layer needs "from". It used to mean "data".')
-    lenders = list(parameters.lenders_to_build(ctx))
+    lenders = list(reuse.lenders_to_build(ctx))
     wanted = [("from", name) for name in sources] + [("reuse_params", name) for name in lenders]
     wanted += references.names_in(ctx.definition.layer, unread) + references.names_in(ctx.shared)
     found: dict[str, Built | None] = {}
@@ -88,7 +88,7 @@ def _read_dependencies(ctx: Context, unread: Collection[str]) -> Task[tuple[dict
 
 
 def _apply(ctx: Context, layer: Layer) -> Task[Value | None]:
-    value: Value | None = yield _result_of(layer.build(ctx))
+    value: Value | None = yield _as_task(layer.build(ctx))
     if value is None:
         return None
     value = _as_declared(ctx, value)
@@ -102,15 +102,15 @@ def _apply(ctx: Context, layer: Layer) -> Task[Value | None]:
         options = ctx.shared.batch_norm if isinstance(ctx.shared.batch_norm, Mapping) else {}
         with blame(option="batch_norm"):
             ctx.input = value
-            value = yield _result_of(define({"class": "batch_norm", **options}).layer.build(ctx))
+            value = yield _as_task(define({"class": "batch_norm", **options}).layer.build(ctx))
     if value is not None and ctx.shared.control_dependencies_on_output is not None:
         with blame(option="control_dependencies_on_output"):
             value = config_code.after_checks(ctx, ctx.shared.control_dependencies_on_output, value)
     return value
 
 
-def _result_of(result: Any) -> Task[Any]:
-    return (yield result) if isinstance(result, Generator) else result
+def _as_task(result: Any) -> Task[Any]:
+    return result if isinstance(result, Generator) else finished(result)
 
 
 def _as_declared(ctx: Context, value: Value) -> Value:

@@ -8,7 +8,7 @@ import zlib
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from returnn_tf.errors import Place, UserError, blame
 from returnn_tf.graph import ops
@@ -20,6 +20,7 @@ from returnn_tf.graph.step import Step
 from returnn_tf.graph.value import Extent, Value, bind
 from returnn_tf.network import dropout, parameters
 from returnn_tf.network.behavior import Change
+from returnn_tf.network.enclosing import BRANCH
 from returnn_tf.network.initializers import Init, Initializer
 from returnn_tf.network.layer import Built, Origin
 from returnn_tf.network.record import Receiver, Tap
@@ -31,8 +32,15 @@ if TYPE_CHECKING:
     from returnn_tf.network.definition import Definition
     from returnn_tf.network.scope import Scope
 
+T = TypeVar("T")
 _STEPS_PER_SEED = 100_003
 _NOT_IN_SCOPES = re.compile(r"""[-:(){}&+*'", ]""")
+
+
+def required(sources: Sequence[T]) -> Sequence[T]:
+    if not sources:
+        raise UserError("This layer needs an input.", option="from")
+    return sources
 
 
 class Context:
@@ -94,9 +102,7 @@ class Context:
         return dropout.on_input(self, x)
 
     def join(self, values: Sequence[Value]) -> Value:
-        if not values:
-            raise UserError("This layer needs an input.", option="from")
-        if len(values) == 1:
+        if len(required(values)) == 1:
             return values[0]
         for name, x in zip(self.source_names, values, strict=False):
             if x.data.feature is None:
@@ -107,6 +113,10 @@ class Context:
                 )
         features = [x.feature for x in values]
         return ops.concat(list(zip(self.align(values, apart=features), features, strict=True)))
+
+    def as_source(self, x: Value) -> Built:
+        """x, which is made of the sources, for a layer within this one to read."""
+        return Built(x, origins=tuple(origin for source in self.source_layers for origin in source.origins))
 
     def rows_of(self, x: Value) -> Extent:
         """The batch axis of x. That is the network's, unless x has had its time merged into it."""
@@ -167,7 +177,7 @@ class Context:
     def parameter_prefix(self) -> str:
         name = self.shared.name_scope
         if name is None:
-            name = _NOT_IN_SCOPES.sub("__", self.name) if self.name.isprintable() else ""
+            name = "" if self.name.startswith(BRANCH) else _NOT_IN_SCOPES.sub("__", self.name)
         prefix = name[1:] if name.startswith("/") else self.scope.parameter_prefix + name
         return f"{prefix.rstrip('/')}/".lstrip("/")
 
@@ -272,5 +282,5 @@ class Context:
 
     def branch(self, option: str, given: Mapping[str, Any], **changes: Any) -> tuple[Scope, str]:
         """A scope for the single layer in an option, and its name there. It adds no level to any name."""
-        name = f"\0{option}"  # which no config can mean
+        name = BRANCH + option
         return self.scope.child(self, option, {name: given}, transparent=True, **changes), name

@@ -15,9 +15,13 @@ if TYPE_CHECKING:
     from returnn_tf.network.context import Context
 
 
-def drop(ctx: Context, x: Value, rate: float, dims: Sequence[Dim], each_step: bool) -> Value:
+def check_rate(rate: float) -> None:
     if not 0 <= rate < 1:
         raise UserError(f"A dropout rate is at least 0 and below 1, but this one is {rate}.")
+
+
+def drop(ctx: Context, x: Value, rate: float, dims: Sequence[Dim], each_step: bool) -> Value:
+    check_rate(rate)
     if not rate or not x.data.is_float:
         return x
     dims = [dim for dim in x.dims if dim in dims or (dim.kind == "beam" and BATCH in dims)]

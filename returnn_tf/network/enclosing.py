@@ -10,6 +10,10 @@ if TYPE_CHECKING:
     from returnn_tf.network.record import Record
 
 
+# Starts the name of the single layer in an option, which adds no level to any name. No config can mean that name.
+BRANCH = "\0"
+
+
 def layers_around(ctx: Context | None) -> Iterator[Context]:
     """The layer, then those that hold it, from the inside out."""
     while ctx is not None:

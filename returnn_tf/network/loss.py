@@ -12,6 +12,7 @@ from returnn_tf.errors import UserError
 from returnn_tf.graph import ops
 from returnn_tf.graph.ops.beams import bare
 from returnn_tf.graph.value import Value, constant
+from returnn_tf.network.enclosing import BRANCH
 from returnn_tf.network.registry import Registry
 from returnn_tf.tensor import Dim
 
@@ -122,6 +123,6 @@ def summarize(use: LossUse) -> Score:
     objective, weight = None, options.scale * (1 if shared.loss_scale is None else shared.loss_scale)
     if score is not None and weight:
         objective = score * weight / ops.maximum(count, 1e-20) if options.use_normalized_loss else score * weight
-    name = (use.ctx.scope.score_prefix + use.ctx.name).strip("\0")
+    name = (use.ctx.scope.score_prefix + use.ctx.name).strip(BRANCH)
     is_mean = options.use_normalized_loss and options.custom_norm_factor is None
     return Score(name, score, error, count, objective, use.ctx.path, str(shared.loss), is_mean)

@@ -13,7 +13,6 @@ from returnn_tf.network import config_code, preloading, reuse
 from returnn_tf.network.enclosing import layers_around, records_around
 from returnn_tf.network.initializers import Init, Initializer, initializer
 from returnn_tf.network.record import ParameterInfo
-from returnn_tf.network.reuse import lenders_to_build as lenders_to_build
 from returnn_tf.tensor import Data
 
 if TYPE_CHECKING:
@@ -65,7 +64,7 @@ def store(ctx: Context, parameter: Value, value: Value) -> None:
             "This layer updates a stored value, which it cannot do in a loop's step. Move it out of the unit."
         )
     value = ops.transpose(ops.broadcast(value, parameter.dims), parameter.dims)
-    ctx.scope.record.assignments[_name_of(parameter)] = ops.elementwise("stop_gradient", value)
+    ctx.scope.record.assignments[_name_of(parameter)] = ops.stop_gradient(value)
 
 
 def latest(ctx: Context, parameter: Value) -> Value:

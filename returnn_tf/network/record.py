@@ -81,3 +81,10 @@ class Record:
             )
         if known.borrowed and not info.borrowed:
             self.parameters[info.name] = info
+
+    def take_declarations(self, inner: Record) -> None:
+        """All of an inner record that holds as it is, however often the inner layers run."""
+        for info in inner.parameters.values():
+            self.declare(info)
+        self.traced.update(inner.traced)
+        self.looks_across_time |= inner.looks_across_time

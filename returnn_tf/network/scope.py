@@ -14,6 +14,7 @@ from returnn_tf.network import tasks
 from returnn_tf.network.building import build_layer
 from returnn_tf.network.context import Context
 from returnn_tf.network.definition import Definition, define, is_off
+from returnn_tf.network.enclosing import BRANCH
 from returnn_tf.network.extern_data import ExternData
 from returnn_tf.network.layer import Built, Mode, Origin
 from returnn_tf.network.record import Record
@@ -86,7 +87,7 @@ class Scope:
         defaults: dict[str, Any] = {
             "keys": (*owner.place.keys, option),
             "path": f"{owner.path}/",
-            "score_prefix": f"{self.score_prefix}{owner.name}/" if owner.name.isprintable() else self.score_prefix,
+            "score_prefix": self.score_prefix + ("" if owner.name.startswith(BRANCH) else f"{owner.name}/"),
             "parameter_prefix": owner.parameter_prefix,
             "own_data": lambda _: None,
             "transparent": False,
@@ -97,10 +98,11 @@ class Scope:
     def place(self, name: str) -> Place:
         given = self.layers[name]
         kind = f" (class {given['class']})" if isinstance(given, Mapping) and "class" in given else ""
-        return Place(f"layer {self.path_of(name)!r}{kind}", (*self.keys, name) if name.isprintable() else self.keys)
+        keys = self.keys if name.startswith(BRANCH) else (*self.keys, name)
+        return Place(f"layer {self.path_of(name)!r}{kind}", keys)
 
     def path_of(self, name: str) -> str:
-        return self.path + name.strip("\0")
+        return self.path + name.removeprefix(BRANCH)
 
     def context(self, name: str) -> Context:
         place, known = self.place(name), self.compilation.definitions
@@ -293,4 +295,4 @@ class Scope:
             scope, prefix = scope.parent, prefix if scope.transparent else f"base:{prefix}"
             if name in scope.layers:
                 return f"There is one further out: write {prefix + name!r}."
-        return suggest(name, [other for other in self.layers if other.isprintable()])
+        return suggest(name, [other for other in self.layers if not other.startswith(BRANCH)])

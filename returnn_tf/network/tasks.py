@@ -11,6 +11,12 @@ T = TypeVar("T")
 Task = Generator[Any, Any, T]
 
 
+def finished(result: T) -> Task[T]:
+    """A task that needs no other."""
+    yield from ()
+    return result
+
+
 def run(task: Task[T]) -> T:
     stack: list[Task[Any]] = [task]
     result: Any = None
@@ -19,9 +25,9 @@ def run(task: Task[T]) -> T:
         try:
             stack.append(stack[-1].throw(error) if error else stack[-1].send(result))
             result = error = None
-        except StopIteration as finished:
+        except StopIteration as stop:
             stack.pop()
-            result, error = finished.value, None
+            result, error = stop.value, None
         except UserError as raised:
             stack.pop()
             error = raised

@@ -19,7 +19,7 @@ from returnn_tf.network.layer import Built, Layer, Origin
 from returnn_tf.network.loss import LossUse
 from returnn_tf.network.record import Record, Tap
 from returnn_tf.network.scope import Lookup, Scope
-from returnn_tf.network.tasks import Task
+from returnn_tf.network.tasks import Task, finished
 
 # Each trace passes a type along at least one "prev:", so real units need few. Then the state must be growing.
 SPARE_TRACES = 8
@@ -123,9 +123,7 @@ class Unit:
 
     def _source_frame(self, trace: Trace) -> Lookup:
         assert self.source is not None and self.shape.frames is not None
-        yield from ()
-        origins = tuple(origin for source in self.ctx.source_layers for origin in source.origins)
-        return Built(trace.step.frame(self.source, self.shape.frames.dim, "The input"), origins=origins)
+        return finished(self.ctx.as_source(trace.step.frame(self.source, self.shape.frames.dim, "The input")))
 
     def _close(self, scope: Scope, trace: Trace) -> Value:
         step, record, outer = trace.step, scope.record, self.ctx.scope.record
@@ -156,13 +154,11 @@ class Unit:
             if loop.beam is None or use.loss.counts_under_a_beam(use.ctx):
                 options = references.with_values(use.loss, whole)
                 outer.losses.append(LossUse(use.ctx, options, loop.stack(use.output), whole(use.target)))
-        for info in record.parameters.values():
-            outer.declare(info)
+        outer.take_declarations(record)
         outer.taps += [Tap({name: whole(x) for name, x in tap.values.items()}, tap.open) for tap in record.taps]
         outer.kept.update({name: loop.last((name, _AT_END)) for name in record.kept})
         for x, keep in trace.keepers:
             outer.kept.update(keep(loop.stack(x)))
-        outer.traced.update(record.traced)
         self.ctx.origins.append(Origin(scope.path_of("output")))
         outer.assignments.update(record.assignments)
         for name, built in parts.items():
@@ -196,8 +192,7 @@ def unit_scope(ctx: Context, layers: Mapping[str, Any], **changes: Any) -> Scope
 
 
 def _end_flag(x: Value, trace: Trace) -> Value | None:
-    for dim in x.data.own_axes:
-        x = ops.squeeze(x, dim) if dim.size == 1 else x
+    x = ops.squeeze_ones(x)
     if x.dtype == "bool" and not x.data.own_axes:
         return x
     trace.errors.append(

@@ -18,7 +18,7 @@ from returnn_tf.network.layer import Built, Origin
 from returnn_tf.network.layer_classes import WITH_STATE
 from returnn_tf.network.record import Record
 from returnn_tf.network.scope import Cycle, Lookup, Scope
-from returnn_tf.network.tasks import Task
+from returnn_tf.network.tasks import Task, finished
 from returnn_tf.network.unit import Unit, unit_scope
 
 
@@ -61,8 +61,7 @@ def build_unit(unit: Unit) -> Task[Value]:
     _publish(scope, unit)
     output: Built = yield scope.lookup("output")
     ctx.origins.append(Origin(scope.path_of("output")))
-    x = output.value
-    return ops.transpose(x, sorted(x.dims, key=lambda dim: dim != x.data.time))
+    return ops.time_major(output.value)
 
 
 def _needs_sequences(given: Any) -> bool:
@@ -74,13 +73,10 @@ def _needs_sequences(given: Any) -> bool:
 
 
 def _sequence_scope(unit: Unit) -> Scope:
-    def source() -> Lookup:
-        assert unit.source is not None
-        yield from ()
-        return Built(unit.source, origins=tuple(o for built in unit.ctx.source_layers for o in built.origins))
-
     def own_data(key: str | None) -> Lookup | None:
-        return source() if unit.source is not None and key in (None, "source") else None
+        return (
+            finished(unit.ctx.as_source(unit.source)) if unit.source is not None and key in (None, "source") else None
+        )
 
     assert unit.shape.frames is not None
     steps = AllSteps(unit.shape.frames, unit.shape.batch)
@@ -115,12 +111,10 @@ def _strings(given: Any) -> Iterator[str]:
 def _publish(scope: Scope, unit: Unit) -> None:
     """Only now is it certain that these layers stay."""
     record, outer = scope.record, unit.ctx.scope.record
-    for info in record.parameters.values():
-        outer.declare(info)
+    outer.take_declarations(record)
     outer.losses += record.losses
     outer.taps += record.taps
     outer.kept.update(record.kept)
-    outer.traced.update(record.traced)
     outer.assignments.update(record.assignments)
     for path, built in record.layers.items():
         unit.ctx.parts[path.removeprefix(scope.path)] = functools.partial(replace, built)

@@ -71,6 +71,9 @@ ROWS = [
     ),
     row("reduce", "[B, F(6)]", lambda x: x.sum(0) / max(len(x), 1), mode="mean", axis="T"),
     row("reduce", "[B, T, F(1)]", lambda x: x.max(1, keepdims=True), mode="max", axes="F", keep_dims=True),
+    row("reduce", "[B, F(6)]", lambda x: np.log(np.exp(x).sum(0) + (not len(x))), mode="logsumexp", axis="T"),
+    row("reduce", "[B, F(6)]", lambda x: x.max(0) if len(x) else x.sum(0), mode="max", axis="T"),
+    row("eval", "[B]", lambda x: min(len(x), 1e30), {"n": LENGTH}, from_="n", eval="tf.minimum(source(0), 1e30)"),
     row("reduce_out", "[B, T, F(2)]", lambda x: x.reshape(-1, 2, 3).max(2), mode="max", num_pieces=3),
     row(
         "dot",

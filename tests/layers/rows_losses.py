@@ -1,4 +1,5 @@
 import math
+from itertools import groupby
 
 import numpy as np
 from harness import linear, sigmoid, softmax
@@ -48,6 +49,7 @@ def mapped(labels):
 
 
 LINEAR = {"class": "linear"}
+LOG_SOFTMAX = {"class": "linear", "activation": "log_softmax"}
 LABELS = {"class": "copy", "from": "data:classes"}
 ROWS = [
     Row(with_loss("ce", "classes"), "[B, T, F(4)]", lambda s, p: -(one_hot(s) * log_softmax(logits(s, p))).sum()),
@@ -55,6 +57,16 @@ ROWS = [
         with_loss("ce", "classes", label_smoothing=0.3, focal_loss_factor=0.5, fake_upper_bound=0.9),
         "[B, T, F(4)]",
         smoothed_focal,
+    ),
+    Row(
+        with_loss("ce", "classes", layer=LOG_SOFTMAX),
+        "[B, T, F(4)]",
+        lambda s, p: -(one_hot(s) * log_softmax(logits(s, p))).sum(),
+    ),
+    Row(
+        with_loss("ctc", "labels", layer={"class": "rec", "unit": {"output": {**LOG_SOFTMAX, "n_out": 6}}}),
+        "[T, B, F(6)]",
+        lambda s, p: full_sum(log_softmax(logits(s, p, "output/rec/output")), s["labels"]),
     ),
     Row(with_loss("bin_ce", "classes", layer=LINEAR, pos_weight=2), "[B, T, F(4)]", binary),
     Row(
@@ -79,6 +91,11 @@ ROWS = [
         with_loss("edit_distance", "labels", layer={**LABELS, "n_out": 4}, label_map={2: 1, 3: None}),
         "[B, T] sparse(4)",
         lambda s, p: levenshtein(mapped(s["classes"]), mapped(s["labels"])),
+    ),
+    Row(
+        with_loss("edit_distance", "labels", ctc_decode=True),
+        "[B, T, F(6)]",
+        lambda s, p: levenshtein([x for x, _ in groupby(logits(s, p).argmax(axis=1)) if x != 5], s["labels"]),
     ),
     Row(with_loss("bleu", "labels", layer=LABELS), "[B, T] sparse(4)", lambda s, p: -bleu(s["classes"], s["labels"])),
     Row(

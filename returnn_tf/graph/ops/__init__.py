@@ -1,7 +1,16 @@
 """The operations that layers are written in. They mask padding and follow beams, so that layers need not."""
 
 from returnn_tf.graph.ops.beams import Candidates, best_hypothesis, start_beam
-from returnn_tf.graph.ops.elementwise import cast, elementwise, log_probabilities, maximum, minimum, safe_log, where
+from returnn_tf.graph.ops.elementwise import (
+    cast,
+    elementwise,
+    log_probabilities,
+    maximum,
+    minimum,
+    safe_log,
+    stop_gradient,
+    where,
+)
 from returnn_tf.graph.ops.layout import (
     broadcast,
     concat,
@@ -15,6 +24,8 @@ from returnn_tf.graph.ops.layout import (
     shift,
     split,
     squeeze,
+    squeeze_ones,
+    time_major,
     transpose,
     view,
     zeros_like,

@@ -26,6 +26,13 @@ _FLOAT_FUNCTIONS = (
 FUNCTIONS = frozenset(
     {*_FLOAT_FUNCTIONS, "abs", "negative", "sign", "square", "round", "relu", "relu6", "logical_not", "stop_gradient"}
 )
+_REAL_FUNCTIONS = frozenset(
+    {
+        *("less", "less_equal", "greater", "greater_equal", "maximum", "minimum", "is_finite", "is_nan", "is_inf"),
+        *("floor", "ceil", "round", "floordiv", "floormod", "erf", "lgamma", "log_sigmoid"),
+        *("relu", "relu6", "elu", "selu", "gelu", "softplus", "softsign"),
+    }
+)
 SAFE_LOG_EPSILON = 1e-20
 # Low enough to get no weight, yet finite: a sequence with no real position must not give NaN.
 NO_WEIGHT = -1e30
@@ -35,6 +42,8 @@ def elementwise(name: str, *operands: Value | float) -> Value:
     """Applies a function by its name in `tf.math` or `tf.nn`. Operands broadcast by Dim."""
     values = _of_one_type(operands)
     dtype = values[0].dtype
+    if name in _REAL_FUNCTIONS:
+        require_real(values[0], name)
     if name == "truediv" and not values[0].data.is_float:
         values = [cast(x, "float32") for x in values]
     elif name in _FLOAT_FUNCTIONS and not values[0].data.is_float:
@@ -47,12 +56,21 @@ def elementwise(name: str, *operands: Value | float) -> Value:
     return bind(Elementwise(name), *values)
 
 
+def require_real(x: Value, what: str) -> None:
+    if "complex" in x.dtype:
+        raise UserError(f"{what} needs real numbers, but its input is {x.data}. Take the activation abs first.")
+
+
 def maximum(a: Value | float, b: Value | float) -> Value:
     return elementwise("maximum", a, b)
 
 
 def minimum(a: Value | float, b: Value | float) -> Value:
     return elementwise("minimum", a, b)
+
+
+def stop_gradient(x: Value) -> Value:
+    return elementwise("stop_gradient", x)
 
 
 def where(condition: Value, a: Value | float, b: Value | float) -> Value:
@@ -70,15 +88,16 @@ def safe_log(x: Value, eps: float = SAFE_LOG_EPSILON) -> Value:
     if x.logits is not None:
         return bind(Softmax(x.feature, log=True), x.logits)
     # The gradient passes the lower limit, so that a tiny probability can still grow.
-    raised = where(x < eps, eps + (x - elementwise("stop_gradient", x)), x)
+    raised = where(x < eps, eps + (x - stop_gradient(x)), x)
     return elementwise("log", raised)
 
 
 def log_probabilities(x: Value, input_type: str) -> Value:
-    """From "prob", "log_prob" or "logits"."""
+    """From "prob", "log_prob" or "logits". A log_softmax needs no telling."""
     if input_type == "logits":
+        require_real(x, "A softmax")
         return bind(Softmax(x.feature, log=True), keep(x, valid(x, [x.feature]), NO_WEIGHT))
-    return safe_log(x) if input_type == "prob" else x
+    return safe_log(x) if input_type == "prob" and not x.is_log_softmax else x
 
 
 def _of_one_type(operands: Sequence[Value | float]) -> list[Value]:

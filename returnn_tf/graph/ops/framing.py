@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from returnn_tf.graph.ops.elementwise import maximum, where
+from returnn_tf.graph.ops.elementwise import cast, maximum, where
 from returnn_tf.graph.ops.indexing import scatter_add
 from returnn_tf.graph.ops.layout import fill, merge, shift, view
 from returnn_tf.graph.ops.windows import Window
@@ -37,4 +37,4 @@ def overlap_add(x: Value, dim: Dim, taps: Dim, stride: int, left: int, out: Exte
     sums = view(sums, x.data.without(taps).renamed({dim: out.dim}).including(sums.dims))
     if not mean:
         return sums
-    return sums / maximum(scatter_add(fill(1, [index.extent(flat)], x.dtype), flat, index, out), 1)
+    return sums / cast(maximum(scatter_add(fill(1, [index.extent(flat)]), flat, index, out), 1), x.dtype)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 from returnn_tf.errors import UserError
 from returnn_tf.graph.node import ancestors, apply
 from returnn_tf.graph.ops.masking import mask
@@ -31,7 +29,7 @@ def gradient(y: Value, x: Value) -> Value:
     if total.node not in dependent:
         raise UserError("y is not computed from x, so it has no gradient with respect to it.")
     results, operands = enclose([total], x.wire, lambda node: node in dependent or bool(node.loops - total.node.loops))
-    return replace(x, wire=apply(Gradient(results, len(operands)), *operands), logits=None)
+    return Value(apply(Gradient(results, len(operands)), *operands), x.extents, x.beam, x.live)
 
 
 def _require_floats(x: Value) -> None:

@@ -9,10 +9,10 @@ from typing import Literal
 import numpy as np
 
 from returnn_tf.errors import UserError
-from returnn_tf.graph.ops.elementwise import maximum, minimum, where
+from returnn_tf.graph.ops.elementwise import maximum, minimum, require_real, where
 from returnn_tf.graph.ops.layout import broadcast, rename, shift, view
 from returnn_tf.graph.ops.masking import mask
-from returnn_tf.graph.ops.ragged import as_numbers, take, with_lengths
+from returnn_tf.graph.ops.ragged import as_index, as_numbers, take, with_lengths
 from returnn_tf.graph.ops.reductions import reduce
 from returnn_tf.graph.primitives.arithmetic import CumulativeSum
 from returnn_tf.graph.primitives.indexing import Ranking, ScatterAdd, SearchSorted
@@ -20,9 +20,13 @@ from returnn_tf.graph.value import Extent, Value, bind
 from returnn_tf.tensor import Dim
 
 
-def cumsum(x: Value, dim: Dim, *, reverse: bool = False) -> Value:
+def _require_numbers(x: Value) -> None:
     if x.dtype == "bool":
-        raise UserError(f"A sum needs numbers, but its input is {x.data}. Cast it first.")
+        raise UserError(f"This needs numbers, but its input is {x.data}. Cast it first.")
+
+
+def cumsum(x: Value, dim: Dim, *, reverse: bool = False) -> Value:
+    _require_numbers(x)
     return bind(CumulativeSum(dim, reverse), mask(x, 0, [dim]))
 
 
@@ -38,9 +42,8 @@ def search_sorted(edges: Value, dim: Dim, values: Value, side: Literal["left", "
 
 def scatter_add(x: Value, dim: Dim, index: Value, out: Extent) -> Value:
     """out[i] is the sum of the frames of `dim` whose index is i. An index outside `out` drops its frame."""
-    if "int" not in index.dtype:
-        raise UserError(f"An index must be an integer, but this one is {index.data}. Cast it to int32.")
-    index = mask(broadcast(as_numbers(index), [x.extent(dim)]), -1, [dim])
+    _require_numbers(x)
+    index = mask(broadcast(as_index(index), [x.extent(dim)]), -1, [dim])
     return bind(ScatterAdd(dim, out.dim), x, where(index < out.counts, index, -1), out.size, new=[out])
 
 
@@ -64,8 +67,8 @@ def as_labels(x: Value, classes: Dim) -> Value:
 
 def best_places(x: Value, dim: Dim, out: Extent) -> Value:
     """The places of the largest entries along `dim`, best first. -1 where a sequence has no more."""
-    if x.dtype == "bool":
-        raise UserError(f"Flags have no order, but the input is {x.data}. Cast it first.")
+    _require_numbers(x)
+    require_real(x, "A ranking")
     extent, lowest = x.extent(dim), -math.inf if x.data.is_float else np.iinfo(x.dtype).min
     if dim.dynamic or out.dim.dynamic:
         roomy = Extent(Dim.keyed(("roomy", dim, out.dim), dim.name), maximum(extent.size, out.size))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from returnn_tf.errors import UserError
@@ -20,13 +20,17 @@ def view(x: Value, data: Data) -> Value:
     """The same tensor under another template, with the same axes."""
     if data == x.data:
         return x
-    keeps_logits = x.logits is not None and data.feature == x.data.feature
-    return replace(bind(View(data), x), logits=x.logits if keeps_logits else None)
+    y = bind(View(data), x)
+    return replace(y, logits=x.logits, is_log_softmax=x.is_log_softmax) if data.feature == x.data.feature else y
 
 
 def transpose(x: Value, order: Iterable[Dim]) -> Value:
     """Changes the order that axis strings and config code see. It costs nothing."""
     return view(x, x.data.with_dims(order).including(x.dims))
+
+
+def time_major(x: Value) -> Value:
+    return transpose(x, sorted(x.dims, key=lambda dim: dim != x.data.time))
 
 
 def rename(x: Value, names: Mapping[Dim, Dim | Extent]) -> Value:
@@ -45,7 +49,8 @@ def rename(x: Value, names: Mapping[Dim, Dim | Extent]) -> Value:
         if dim not in new and extent.lengths is not None and new.keys() & set(extent.lengths.dims)
     ]
     renamed = bind(Rename(tuple((old, extent.dim) for old, extent in new.items())), x, new=[*new.values(), *nested])
-    return renamed if x.logits is None else replace(renamed, logits=rename(x.logits, names))
+    logits = None if x.logits is None else rename(x.logits, names)
+    return replace(renamed, logits=logits, is_log_softmax=x.is_log_softmax)
 
 
 def match_dim(x: Value, dim: Dim, other: Extent, what: str) -> Value:
@@ -83,15 +88,23 @@ def concat(parts: Sequence[tuple[Value, Dim]], out: Dim | None = None) -> Value:
     total = functools.reduce(operator.add, dims)
     if out is not None and out.size != int(total):
         raise UserError(f"The joined axes {list(dims)} have {total.size} entries, but {out} was asked for.")
-    if len(dtypes := {x.dtype for x, _ in parts}) > 1:
-        raise UserError(f"Inputs of the types {' and '.join(sorted(dtypes))} cannot be joined. Cast them to one.")
+    require_one_type(x for x, _ in parts)
     return bind(Concat(dims, out or total), *(x for x, _ in parts))
+
+
+def require_one_type(parts: Iterable[Value]) -> None:
+    if len(dtypes := {x.dtype for x in parts}) > 1:
+        raise UserError(f"Inputs of the types {' and '.join(sorted(dtypes))} cannot be joined. Cast them to one.")
+
+
+def require_integers(index: Value) -> None:
+    if "int" not in index.dtype:
+        raise UserError(f"This needs integers, not {index.data}. Cast it to int32.")
 
 
 def gather(x: Value, index: Value, dim: Dim, *, outside: float | None = None) -> Value:
     """x at that index of `dim`. An index outside the sequence gives `outside`; without that, it must not occur."""
-    if "int" not in index.dtype:
-        raise UserError(f"An index must be an integer, but this one is {index.data}. Cast it to int32.")
+    require_integers(index)
     if outside is None:
         return bind(Gather(dim), x, mask(index, 0))
     extent = x.extent(dim)
@@ -132,6 +145,10 @@ def squeeze(x: Value, dim: Dim) -> Value:
     if dim.size != 1:
         raise UserError(f"Only an axis of size 1 can be removed, not {dim} of {x.data}.")
     return bind(Split(dim, ()), x)
+
+
+def squeeze_ones(x: Value, but: Collection[Dim] = ()) -> Value:
+    return functools.reduce(squeeze, [dim for dim in x.data.own_axes if dim.size == 1 and dim not in but], x)
 
 
 def zeros_like(x: Value) -> Value:

@@ -12,7 +12,7 @@ from typing import Literal
 
 from returnn_tf.errors import UserError
 from returnn_tf.graph.ops.elementwise import cast, maximum, minimum, where
-from returnn_tf.graph.ops.layout import concat, gather, rename, shift, view
+from returnn_tf.graph.ops.layout import concat, gather, rename, require_integers, require_one_type, shift, view
 from returnn_tf.graph.ops.masking import mask
 from returnn_tf.graph.primitives.arithmetic import Reduce
 from returnn_tf.graph.value import Extent, Value, bind
@@ -40,6 +40,11 @@ def as_numbers(x: Value) -> Value:
     """Labels, flags or integers of any width, as plain int32."""
     x = cast(x, "int32")
     return view(x, x.data.with_dtype("int32"))
+
+
+def as_index(x: Value) -> Value:
+    require_integers(x)
+    return as_numbers(x)
 
 
 def take(x: Value, dim: Dim, index: Value, out: Sequence[Dim], *, outside: float = 0) -> Value:
@@ -105,8 +110,7 @@ def joined(parts: Sequence[tuple[Value, Dim]]) -> tuple[Value, Dim]:
     dims = [dim for _, dim in parts]
     if not any(dim.dynamic for dim in dims):
         return concat(parts), functools.reduce(operator.add, dims)
-    if len(dtypes := {x.dtype for x, _ in parts}) > 1:
-        raise UserError(f"Inputs of the types {' and '.join(sorted(dtypes))} cannot be joined. Cast them to one.")
+    require_one_type(x for x, _ in parts)
     dynamic, fixed = [x.extent(dim) for x, dim in parts if dim.dynamic], sum(dim.size or 0 for dim in dims)
     total = functools.reduce(operator.add, [extent.dim for extent in dynamic]) + fixed
     ends = list(itertools.accumulate(x.extent(dim).counts for x, dim in parts))

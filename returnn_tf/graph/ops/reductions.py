@@ -10,7 +10,7 @@ from typing import Literal
 import numpy as np
 
 from returnn_tf.errors import UserError
-from returnn_tf.graph.ops.elementwise import NO_WEIGHT, cast, elementwise, maximum
+from returnn_tf.graph.ops.elementwise import NO_WEIGHT, cast, elementwise, maximum, require_real
 from returnn_tf.graph.ops.layout import broadcast, gather, rename, transpose, view
 from returnn_tf.graph.ops.masking import all_of, is_filled, keep, mask, valid
 from returnn_tf.graph.primitives.arithmetic import Dot, Linear, Reduce, Reduction, Softmax, Standardize, TopK
@@ -25,8 +25,10 @@ def reduce(x: Value, mode: Reduction | Literal["mean"], dims: Sequence[Dim]) -> 
     if (mode in ("any", "all")) != (x.dtype == "bool") or (mode == "logsumexp" and not x.data.is_float):
         raise UserError(f"The mode {mode} is not defined for {x.dtype}, the type of {x.data}.")
     if mode == "mean":
-        total, size = reduce(x, "sum", dims), maximum(cast(count(x, dims), x.dtype), 1)
+        total, size = reduce(x, "sum", dims), cast(maximum(count(x, dims), 1), x.dtype)
         return total / size if x.data.is_float else total // size
+    if mode not in ("sum", "prod"):
+        require_real(x, f"The mode {mode}")
     if mode.startswith("arg") and len(dims) > 1:
         raise UserError(f"The mode {mode} takes one axis, not {list(dims)}.")
     reduced = bind(Reduce(mode, tuple(dims)), mask(x, _neutral(mode, x), dims))
@@ -73,11 +75,12 @@ def softmax(x: Value, dim: Dim, *, log: bool = False, among: Value | None = None
     """Over the real positions where `among` holds. The others get the weight 0."""
     if not x.data.is_float:
         raise UserError(f"A softmax needs floats, but its input is {x.data}.")
+    require_real(x, "A softmax")
     real = valid(x, [dim])
     allowed = all_of([real, among])
     weights = bind(Softmax(dim, log), keep(x, allowed, NO_WEIGHT))
     if allowed is None:
-        return weights if log or dim != x.data.feature else replace(weights, logits=x)
+        return weights if dim != x.data.feature else replace(weights, logits=None if log else x, is_log_softmax=log)
     return keep(keep(weights, among, NO_WEIGHT if log else 0), real, 0)
 
 

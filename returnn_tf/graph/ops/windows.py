@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from returnn_tf.errors import UserError
-from returnn_tf.graph.ops.elementwise import maximum, where
+from returnn_tf.graph.ops.elementwise import maximum, require_real, where
 from returnn_tf.graph.ops.layout import fill, shift
 from returnn_tf.graph.ops.masking import mask
 from returnn_tf.graph.primitives.layout import Slice
@@ -59,6 +59,10 @@ class Window:
 
 def convolve(x: Value, weights: Value, windows: Sequence[Window], *, groups: int = 1, outside: float = 0) -> Value:
     """The weights are [a tap axis for each window, features of one group, out]. Past the ends lies `outside`."""
+    if x.dtype != weights.dtype:
+        raise UserError(f"The filter is {weights.dtype}, but the input is {x.data}. Cast it first.")
+    if not all(dim.size for dim in weights.dims):
+        raise UserError(f"A filter cannot be empty, but this one is {weights.data}.")
     placed = _Placed(x, windows, outside)
     op = Convolve(placed.slidings, x.feature, weights.dims, groups)
     convolved = placed.trim(bind(op, placed.padded, weights, new=placed.computed))
@@ -69,6 +73,7 @@ def pool(x: Value, mode: Literal["max", "avg"], windows: Sequence[Window], *, ou
     """Past the ends lies `outside`. Without one, those frames are left out, but for the zeros of an int padding."""
     if not x.data.is_float:
         raise UserError(f"Pooling needs floats, but its input is {x.data}.")
+    require_real(x, "Pooling")
     placed = _Placed(x, windows, outside if outside is not None else -math.inf if mode == "max" else 0)
     pooled = mask(placed.trim(bind(Pool(placed.slidings, mode), placed.padded, new=placed.computed)), 0)
     if mode == "avg" and outside is None and any(window.padding == "same" for window in windows):
