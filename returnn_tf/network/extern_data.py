@@ -12,7 +12,7 @@ from returnn_tf.graph import ops
 from returnn_tf.graph.node import apply
 from returnn_tf.graph.primitives.sources import SizeOf, Stream
 from returnn_tf.graph.value import Extent, Value
-from returnn_tf.options import from_options
+from returnn_tf.options import check_value, from_options
 from returnn_tf.tensor import BATCH, Data
 from returnn_tf.tensor.description import Description
 
@@ -80,8 +80,17 @@ class ExternData:
         if not isinstance(given, Mapping):
             raise UserError(f'A stream is a dict such as {{"dim": 40}} or a pair (dim, rank), not {given!r:.60}.')
         description = from_options(Description, given)
+        if description.sparse and description.vocab and not given.keys() & {"dim", "sparse_dim"}:
+            description = replace(description, dim=_size_of(description.vocab))
         data = description.template(f"extern_data:{key}")
         if BATCH not in data.dims:
             raise UserError("A stream needs a batch axis. Put batch_dim first among its dims.")
         available = description.available_for_inference
         return Declared(data, key != self.default_target if available is None else available, description.vocab)
+
+
+def _size_of(vocab: Any) -> int:
+    from returnn_tf.datasets import open_vocabulary  # late, as checking a config must be quick
+
+    with blame(option="vocab"):
+        return len(open_vocabulary(check_value("vocab", vocab, Mapping[str, Any])))

@@ -190,7 +190,7 @@ def test_ctc_sums_over_all_paths(pairs):
         ({"class": "softmax", "loss": "ce", "n_out": 5}, "size of its target"),
         ({"class": "softmax", "loss": "ce", "loss_opts": {"label_smoothing": 2}}, "from 0 to 1"),
         ({"class": "copy", "loss": "via_layer"}, "either align_layer or error_signal_layer"),
-        ({"class": "copy", "loss": "sampling_loss"}, "needs a softmax or linear layer"),
+        ({"class": "copy", "loss": "sampling_loss"}, "of a softmax or linear layer"),
         ({"class": "softmax", "loss": "sampling_loss"}, "must be 1 to 2"),
         ({"class": "fast_bw", "align_target": "staircase"}, "takes 'ctc', 'sprint'"),
         ({"class": "ctc_loss", "logits": "data", "targets": "data:classes", "blank_index": 3}, "cannot be class 3"),

@@ -36,7 +36,7 @@ def test_any_damage_compiles_or_blames_a_layer(random):
     [
         ({"class": "copy", "extra_deps": "data"}, "option extra_deps: Got 'data', but extra_deps takes a list"),
         ({"class": "linear", "out_type": {"shape": 2}}, "Got 2, but shape takes a list"),
-        ({"class": "copy", "out_type": {"dmi": 6}}, "Did you mean 'dim'"),
+        ({"class": "copy", "out_type": {"dimm": 6}}, "Did you mean 'dim'"),
         ({"class": "copy", "loss": "as_is", "loss_opts": {"custom_norm_factor": 0}}, "must be above 0"),
         ({"class": "softmax", "from": "data:classes", "loss": "sampling_loss"}, "option loss: .* reads features"),
         ({"class": "postfix_in_time", "from": "data:classes", "postfix": -math.inf}, "outside the range of int32"),

@@ -20,6 +20,7 @@ def streams(**settings):
     [
         {"extern_data": {"data": {"dim": 5}, "classes": {"dim": 4, "sparse": True}}},
         {"extern_data": {"data": {"shape": (None, 5)}, "classes": {"dim": 4, "sparse": True, "shape": (None,)}}},
+        {"extern_data": {"data": {"dim": 5}, "classes": {"sparse": True, "vocab": {"labels": ["UNK", *"abc"]}}}},
         {"extern_data": {"data": (5, 2), "classes": [4, 1]}},
         {"num_outputs": {"data": [5, 2], "classes": [4, 1]}},
         {"num_inputs": 5, "num_outputs": 4},
