@@ -21,7 +21,7 @@ def _is_off(value: object) -> bool:
     """Values from the command line and from line configs are still text."""
     if isinstance(value, str):
         try:
-            value = float(value)
+            return float(value) == 0
         except ValueError:
             return value.lower() in ("", "auto", "false", "no", "none")
     if isinstance(value, Real):
