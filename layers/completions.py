@@ -70,7 +70,7 @@ class EditDistanceTable(Layer):
 
 @layer("optimal_completions")
 class OptimalCompletions(Layer):
-    """For each label that may come next: 0 if the `target` can then be reached with the fewest edits, and else 1.
+    """For each label that may come next: the fewest edits with which the `target` can then still be reached.
 
     Its input is an `edit_distance_table`, usually that of the step before. The result is [B, labels], of int32.
 
@@ -88,11 +88,12 @@ class OptimalCompletions(Layer):
         time, prefixes, labels = time_of(target), _prefixes(target).dim, ctx.out_dim(target.data.sparse)
         if prefixes not in row.dims:
             raise UserError(f"The input {row.data} is no edit_distance_table for this target.", option="from")
-        # The best labels are those that follow a nearest prefix.
-        nearest = ops.elementwise("equal", row, ops.reduce(row, "min", [prefixes]))
+        # The best labels are those that follow a nearest prefix. Any other costs one more edit.
+        fewest = ops.reduce(row, "min", [prefixes])
+        nearest = ops.elementwise("equal", row, fewest)
         follows = ops.elementwise("equal", target, ops.positions(labels))
         best = ops.reduce(follows & ops.shift(nearest, prefixes, target.extent(time), 0), "any", [time])
-        costs = ops.cast(~best & ops.reduce(best, "any", [labels]), "int32")
+        costs = ops.cast(~best, "int32") + fewest
         return ops.view(costs, costs.data.with_feature(labels))
 
     def guess(self, ctx: Context) -> Value:

@@ -20,8 +20,7 @@ def tables(s, _):
 
 def completions(s, _):
     hypotheses = [[[*s["classes"][:step], label] for label in range(5)] for step in range(len(s["classes"]))]
-    costs = np.reshape([[min(distances(x, s["labels"])) for x in step] for step in hypotheses], (-1, 5))
-    return costs - costs.min(axis=1, keepdims=True)
+    return np.reshape([[min(distances(x, s["labels"])) for x in step] for step in hypotheses], (-1, 5))
 
 
 ROWS = [
