@@ -43,7 +43,9 @@ def block(random, source):
     row, direct = random.choice(blocks()), random.randrange(2)
     row = replace(row, layer=varied(random, row.layer))
     fitted = {"floats": {"class": "cast", "from": "data", "dtype": "float32"}, "x": linear("floats", FEATURES, "tanh")}
-    layers = row.network | ({"x": {"class": "copy", "from": "data"}} if direct else fitted)
+    # A row may add up its input, and a sum of labels is no label.
+    plain = {"x": {"class": "reinterpret_data", "from": "data", "set_sparse": False}}
+    layers = row.network | (plain if direct else fitted)
     return {
         "class": "subnetwork",
         "from": source,

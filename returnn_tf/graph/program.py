@@ -31,6 +31,8 @@ def by_sequence(x: Value, batch: Extent) -> dict[str | int, Value]:
     x = unpack_rows(x)
     rows: list[Extent | Dim] = [x.extents.get(BATCH, batch), *([x.beam.dim] if x.beam else [])]
     x = ops.broadcast(x, rows)
+    # Where lengths vary within a sequence, cutting it to the longest leaves padding in the result.
+    x = ops.mask(x, 0, [dim for dim, extent in x.extents.items() if extent.counts.data.own_axes])
     x = ops.transpose(x, x.data.batch_major)
     parts: dict[str | int, Value] = {"value": x}
     for axis, dim in enumerate(x.data.own_axes):

@@ -76,6 +76,7 @@ ROWS = [
     Row(
         {"class": "cum_concat", "out_spatial_dim": Dim.unique("past")},
         "[B, T, time, F(6)]",
+        lambda s, _: np.tri(len(s["data"])).T[:, :, None] * s["data"][:, None],
     ),
     Row(PICKED, "[B, T, F(6)]", lambda s, _: s["data"][s["classes"] > 1], {"is_label": IS_LABEL}),
     Row(
