@@ -122,6 +122,7 @@ class Trial {
     label_scores({r, f, x}, below(f, r), {floats(r), floats(r), below(1, r), normalizer});
     label_scores_gradient({r, f, x}, below(f, r), normalizer, floats(r), floats(r), x);
     keep_rows(r, f, flags(r), x, floats(r * f), false, y);
+    slice_rows(2, r, taps, f, Index(random_() % 9) - 4, 0, floats(2 * r * f), floats(2 * taps * f));
     const Depthwise conv = {2, r + taps, f, taps, floats(2 * (r + taps) * f), floats(taps * f)};
     depthwise(conv, floats(2 * conv.windows() * f));
     depthwise_gradients(conv, floats(2 * conv.windows() * f), floats(2 * conv.frames * f), floats(taps * f));
