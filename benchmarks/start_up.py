@@ -19,13 +19,17 @@ from pathlib import Path
 from typing import NamedTuple
 
 HERE = Path(__file__).resolve().parent
+# Of each kind, the config with the largest graph, and that with the most parameters of those that RETURNN builds.
 CONFIGS = {
-    "attention": "2018-asr-attention/librispeech/attention/exp3.ctc.config",
-    "Transformer": "2019-asr-e2e-trafo-vs-lstm/librispeech/trafo.specaug.datarndperm_noscale.enc12l.dec6l.ffdim4."
-    "pretrain3.natctc.gradaccum2.bs10k.config",
+    "attention": "2019-asr-layer-norm-lstm/attention/base.pgn.cn.nopre.config",
+    "heavy-attention": "2019-asr-layer-norm-lstm/attention/base.rnmt.gnj.6lenc.8ldec.n1024.res2.drop0.3.config",
+    "Transformer": "2019-asr-e2e-trafo-vs-lstm/tedlium2/configs/trafo.specaug4.enc36l.dec12l.n512.ffdim2.pretrain."
+    "lr0008.ctc.dr0.3.wu.acc3.config",
     "transducer": "2020-rnn-transducer/configs/rna3c-lm4a.convtrain.switchout6.l2a_1e_4.nohdf.encbottle256.attwb5_am."
-    "dec1la-n128.decdrop03.decwdrop03.pretrain_less2_rep6.mlr50.fl2.rep.fixmask.ctcalignfix-ctcalign-p0-6l.chunk60."
+    "dec1la-n128.decdrop03.decwdrop03.pretrain_less2_rep6.mlr50.emit2.fl2.rep.fixmask.ctcalignfix-base2-150.chunk60."
     "encctc.devtrain.config",
+    "heavy-transducer": "2020-rnn-transducer/configs/ctcalign.prior0.lstm6l.with-small-lstm.withchar.lrkeyfix.lrd05."
+    "pretrain-rep2.devtrain.config",
 }
 WRAPPER = """#!rnn.py
 __import__("sys").path.append({folder!r})

@@ -49,7 +49,8 @@ def start_tensorflow(config: Config) -> frozenset[str]:
     from returnn_tf.native import gpu, library
 
     if not gpus:
-        tf.config.optimizer.set_experimental_options({"layout_optimizer": False})  # it only helps GPUs
+        # Both take long. The one only helps GPUs, and the other finds little that our own passes have not fused.
+        tf.config.optimizer.set_experimental_options({"layout_optimizer": False, "remapping": False})
         return NATIVE_OPS if library.available() else frozenset()
     native_ops = gpu.native_ops()
     with quiet_tensorflow():
@@ -78,7 +79,7 @@ def quiet_tensorflow() -> Iterator[None]:
 def _optimize_graphs_briefly() -> None:
     """Grappler's second round finds next to nothing in a graph that our passes have seen, and takes as long.
 
-    Its memory pass needs static shapes, and its selector needs Keras' layers.
+    Its memory pass and its MLIR passes need static shapes, and its selector needs Keras' layers.
     """
     import tensorflow as tf
     from tensorflow.python.eager import context  # tf.config.optimizer has no such option
@@ -86,7 +87,7 @@ def _optimize_graphs_briefly() -> None:
     options = tf.compat.v1.ConfigProto()
     passes = options.graph_options.rewrite_options
     passes.meta_optimizer_iterations, passes.memory_optimization = passes.ONE, passes.NO_MEM_OPT
-    passes.implementation_selector = passes.OFF
+    passes.implementation_selector, passes.disable_tfg_optimizer = passes.OFF, True
     context.context()._config = context.context()._config or options
 
 

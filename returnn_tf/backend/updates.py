@@ -99,12 +99,15 @@ class Updater:
         return self.state[self._key(name, slot)]
 
     def _accumulate(self, gradients: Mapping[str, tf.Tensor], update: Callable[..., None], due: tf.Tensor) -> None:
-        sums = {name: self._slot(name, "sum").assign_add(x).read_value() for name, x in gradients.items()}
+        sums = {name: self._slot(name, "sum") for name in gradients}
+        for name, total in sums.items():
+            total.assign_add(gradients[name], read_value=False)
 
         def update_and_clear() -> None:
-            update(sums)
+            values = {name: total.read_value() for name, total in sums.items()}
+            update(values)
             for name, total in sums.items():
-                self._slot(name, "sum").assign(tf.zeros_like(total))
+                total.assign(tf.zeros_like(values[name]), read_value=False)
 
         tf.cond(due, update_and_clear, lambda: None)
 
