@@ -5,15 +5,15 @@ from __future__ import annotations
 import sys
 from typing import TYPE_CHECKING, TextIO
 
-from returnn_tf.log import start_logging
-
 if TYPE_CHECKING:
     from returnn_tf.config import Config
 
 
 class Log:
     def init_by_config(self, config: Config) -> None:
-        start_logging(config.list("log"), int(config.list("log_verbosity", [3])[0]))
+        from returnn_tf.config.arguments import start_log_of  # which imports this package
+
+        start_log_of(config)
 
     @property
     def v1(self) -> TextIO:

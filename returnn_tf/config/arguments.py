@@ -16,11 +16,15 @@ from returnn_tf.log import start_logging
 def open_config(arguments: Sequence[str]) -> Config:
     """Loads the files and settings that the arguments name, and starts the log that they ask for."""
     config = load_config(*parse(arguments))
+    start_log_of(config)
+    return config
+
+
+def start_log_of(config: Config) -> None:
     files = config.get("log", str | Path | Sequence[str | Path], ())
     levels = config.get("log_verbosity", int | Sequence[int], 3)  # of RETURNN's list, one for each file, the first
     files = [files] if isinstance(files, str | Path) else files
     start_logging([str(file) for file in files if file], levels if isinstance(levels, int) else [*levels, 3][0])
-    return config
 
 
 def take_flags(arguments: Sequence[str], defaults: Mapping[str, str | bool | None]) -> tuple[dict[str, Any], list[str]]:
