@@ -21,9 +21,13 @@ def rnnt_loss(
     tf.debugging.assert_less(label_lengths, places, "rnnt_loss needs one more position than there are labels")
     labels = tf.pad(tf.cast(labels, tf.int32), [[0, 0], [0, places]])[:, :places]
     labels = where_bc(tf.sequence_mask(label_lengths, places), labels, blank_label)
+    classes = tf.pad(labels, [[0, 0], [0, 1]], constant_values=blank_label)
+    tf.debugging.assert_equal((classes >= 0) & (classes < tf.shape(acts)[3]), True, "rnnt_loss has a label of no class")
     # Only two of the V scores at each point matter, so the softmax is never written out.
-    each_frame = tf.broadcast_to(labels[:, None], tf.shape(acts)[:3])
-    pairs = tf.gather(acts, tf.stack([tf.zeros_like(each_frame) + blank_label, each_frame], -1), batch_dims=3)
+    shape = tf.shape(acts, tf.int64)
+    starts = tf.reshape(tf.range(tf.reduce_prod(shape[:3])) * shape[3], shape[:3])
+    wanted = tf.stack([starts + blank_label, starts + tf.cast(labels[:, None], tf.int64)], -1)
+    pairs = tf.gather(tf.reshape(acts, [-1]), wanted)  # with batch_dims, TensorFlow 2.15 fails on a batch of no frames
     pairs = tf.maximum(pairs - tf.reduce_logsumexp(acts, -1, keepdims=True), _LEAST_LOG_PROB)
 
     fixed = tf.stop_gradient(pairs)

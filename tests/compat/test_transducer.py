@@ -39,6 +39,12 @@ def test_the_loss_and_its_gradient(sizes, blank):
     assert_close((tape.gradient(loss, given_logits).numpy() * direction).sum(), slope)
 
 
+@pytest.mark.parametrize(("label", "blank"), [(4, 0), (-1, 0), (1, 4)])
+def test_a_label_that_is_no_class(label, blank):
+    with pytest.raises(tf.errors.InvalidArgumentError, match="a label of no class"):
+        rnnt_loss(tf.zeros([1, 3, 2, 4]), [[label]], tf.constant([3]), tf.constant([1]), blank)
+
+
 def test_linear_alignments_are_those_of_returnn():
     inputs, targets, counts = tf.constant([7, 2, 3]), tf.constant([[1, 2, 3, 4]] * 3), tf.constant([3, 4, 0])
     rows = {
