@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 HERE = Path(__file__).resolve().parent
-# Of each kind, the config with the largest graph, and that with the most parameters of those that RETURNN builds.
+# Of each kind, the config with the largest graph, and heavy ones, which have more parameters.
 CONFIGS = {
     "attention": "2019-asr-layer-norm-lstm/attention/base.pgn.cn.nopre.config",
     "heavy-attention": "2019-asr-layer-norm-lstm/attention/base.rnmt.gnj.6lenc.8ldec.n1024.res2.drop0.3.config",
