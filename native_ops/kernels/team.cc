@@ -1,7 +1,9 @@
 #include "kernels/team.h"
 
 #include <pthread.h>
+#include <sched.h>
 #include <semaphore.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <atomic>
@@ -119,6 +121,7 @@ struct alignas(64) Helper {
   void offer(Job& offered_job, int offered_seat) {
     job = &offered_job;
     seat = offered_seat;
+    keep_off(sched_getcpu());
     state = kOffered;
     has_offer.ring();
   }
@@ -134,9 +137,18 @@ struct alignas(64) Helper {
  private:
   bool change(State from, State to) { return state.compare_exchange_strong(from, to); }
 
+  // Linux often wakes a thread on the core of its waker, most of all in a virtual machine, and leaves both there.
+  void keep_off(int core) {
+    if (core == avoided_core || core < 0 || core >= CPU_SETSIZE) return;
+    avoided_core = core;
+    cpu_set_t others;
+    if (sched_getaffinity(getpid(), sizeof others, &others) != 0) return;
+    CPU_CLR(core, &others);
+    if (CPU_COUNT(&others) > 0) pthread_setaffinity_np(thread, sizeof others, &others);
+  }
+
   // The thread inherits the floating-point mode of the op that starts it, such as flushing denormals.
   bool start() {
-    pthread_t thread;
     const auto main = [](void* self) -> void* { static_cast<Helper*>(self)->serve(); };
     if (pthread_create(&thread, nullptr, main, this) != 0) return false;
     pthread_setname_np(thread, "returnn_tf");
@@ -155,6 +167,8 @@ struct alignas(64) Helper {
   }
 
   bool started = false;
+  pthread_t thread{};
+  int avoided_core = -1;
   std::atomic<State> state{kIdle};
   Job* job = nullptr;
   int seat = 0;
