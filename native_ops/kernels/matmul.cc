@@ -45,8 +45,8 @@ void multiply(Team& team, Index rows, InRows a, const Factor& b, InRows addend, 
   // Each group of rows has to pack all of b for itself, unless that is done already.
   const Index row_blocks = round_up(ceil_div(rows, kTaskRows), row_groups(team, rows, b.packed ? 32 : 320));
   const Index depth = even_part(b.depth, kBlockDepth), pair = 2 * simd.panel_width, pairs = ceil_div(b.columns, pair);
-  const Index column_blocks =
-      std::min(pairs, round_up(ceil_div(b.columns, kBlockColumns), ceil_div(team.size(), row_blocks)));
+  const Index block_pairs = std::clamp<Index>(cache_size() / 2 / depth / pair, 1, kBlockColumns / pair);
+  const Index column_blocks = std::min(pairs, round_up(ceil_div(pairs, block_pairs), ceil_div(team.size(), row_blocks)));
   team.run(row_blocks * column_blocks, (rows + kCopyWork) * b.depth * b.columns, [&](Index task) {
     const Index row_block = task / column_blocks, column_block = task % column_blocks;
     const Index row = rows * row_block / row_blocks, height = rows * (row_block + 1) / row_blocks - row;

@@ -24,7 +24,7 @@ ALWAYS_INLINE void for_strips(Index rows, const Action& action) {
 
 // For up to two dense panels that all strips pass over. Each strip fetches its share of those `next` floats further on.
 ALWAYS_INLINE void stream_strip(const BlockProduct& p, Index first_row, Strip strip, Index next, Ahead& ahead) {
-  if (strip.count == 1) return multiply_strip<Access::kDense>(p, first_row, strip.rows, ahead);
+  if (strip.count == 1) return multiply_strip<Access::kOnce>(p, first_row, strip.rows, ahead);
   ahead.step = ceil_div(kPanelWidth, strip.count);
   ahead.distance = next + strip.index * p.depth * ahead.step;
   multiply_strip<Access::kStreaming>(p, first_row, strip.rows, ahead);

@@ -10,10 +10,11 @@ namespace {
 constexpr int kPanelWidth = 2 * kLanes;
 
 // A tile of the product stays in registers. It has up to kTileRows rows, and one panel or several side by side.
-constexpr int kTileRows = 6;
 #if SIMD_LANES == 16 || defined(__aarch64__)
-constexpr int widest_tile(int) { return 2; }
+constexpr int kTileRows = 8;
+constexpr int widest_tile(int rows) { return rows <= 6 ? 2 : 1; }
 #else
+constexpr int kTileRows = 6;
 constexpr int widest_tile(int rows) { return rows <= 2 ? 2 : 1; }
 #endif
 
@@ -26,7 +27,14 @@ struct Ahead {
   ALWAYS_INLINE void add(const float* line) { lines[count++] = line; }
 };
 
-enum class Access { kStrided, kDense, kStreaming };
+enum class Access {
+  kStrided,
+  kDense,      // the panels are in the cache
+  kStreaming,  // they are, and the next ones are to be fetched
+  kOnce,       // they are not, and no other strip reads them
+};
+constexpr Index kOnceAhead = 1536;  // floats
+
 
 // The last tile of a strip may reach beyond c.
 __attribute__((noinline)) void store_edge(const BlockProduct& p, const float* sums, Index stride, Index first_row,
@@ -77,6 +85,12 @@ ALWAYS_INLINE void multiply_tile(const BlockProduct& p, const float* const (&a)[
     }
     if constexpr (kAccess == Access::kStreaming) {
       UNROLLED for (int i = 0; i < kPanels; ++i) fetch(next + i * stride + k * next_step);
+    } else if constexpr (kAccess == Access::kOnce && kRows > 2) {  // fewer rows would wait for the requests
+      UNROLLED for (int i = 0; i < kPanels; ++i) {
+        UNROLLED for (int at = 0; at < kPanelWidth; at += kLine) {
+          __builtin_prefetch(panel + i * stride + k * b_step + at + kOnceAhead);
+        }
+      }
     }
   };
   Index k = 0;
