@@ -67,8 +67,8 @@ void linear_input_gradient(const Linear& linear, Weights weights, const float* d
 void linear_weight_gradients(const Linear& linear, const float* x, const float* d_y, float* d_w, float* d_b) {
   const RowList inputs(x, linear.inputs, linear.real), d_outputs(d_y, linear.outputs, linear.real);
   Team team;
-  multiply_transposed(team, inputs.all(), linear.inputs, {d_outputs.all(), Index(linear.real.size()), linear.outputs},
-                      d_w, d_b);
+  weight_gradients(team, {{inputs.all(), linear.inputs, d_w}}, {d_outputs.all(), d_outputs.size(), linear.outputs},
+                   d_b);
 }
 
 void log_rows(const Linear& linear, const float* x, const float* d_y, float* log) {
@@ -84,7 +84,7 @@ void log_rows(const Linear& linear, const float* x, const float* d_y, float* log
 void logged_weight_gradients(Index rows, Index inputs, Index outputs, const float* log, float* d_w, float* d_b) {
   const RowList logged(log, inputs + outputs, rows);
   Team team;
-  multiply_transposed(team, logged.all(), inputs, {logged.from(0, inputs), rows, outputs}, d_w, d_b);
+  weight_gradients(team, {{logged.all(), inputs, d_w}}, {logged.from(0, inputs), rows, outputs}, d_b);
 }
 
 }  // namespace returnn_tf

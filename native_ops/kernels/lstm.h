@@ -30,21 +30,6 @@ struct LstmGradients {
 // x: [T, B, 4N], the projected input; may be the gates. last_c: [B, N].
 void lstm_forward(const Lstm& lstm, const float* x, LstmFrames<float> out, float* last_c);
 
-Index packed_recurrent_size(Index units);
-void pack_recurrent_weights(Index units, const float* w, float* packed);
-
-struct Projection {
-  Index width;          // F
-  const float* x;       // [T, B, F]
-  bool is_batch_major;  // x is [B, T, F] instead
-  const float* w;       // [F, 4N], from `pack_weights`
-  const float* b;       // [4N] or null
-};
-
-// The same on x @ w + b, where no gradient is wanted. It stores nothing of size [T, B, 4N].
-// Here, lstm.w is from `pack_recurrent_weights`.
-void projected_lstm(const Lstm& lstm, const Projection& input, float* y, float* last_c);
-
 // d_y: [T, B, N]. d_last_c: [B, N].
 void lstm_backward(const Lstm& lstm, LstmFrames<const float> forward, const float* d_y, const float* d_last_c,
                    LstmGradients d);

@@ -68,11 +68,11 @@ class Schedule {
     }
   }
 
-  // For each real frame, the state that it starts from: a row of `initial` [B, N] or of `states` [T, B, N].
-  RowList<const float> previous(const float* initial, const float* states) const {
+  // For each real frame, the state that it starts from: a row of `initial` [B, N], or that of an earlier real frame.
+  RowList<const float> previous(const float* initial, InRows states) const {
     RowList<const float> list(initial, lstm_.units, sequences);
     for (Index step = 1; step < steps(); ++step) {
-      for (Index row = 0; row < rows(step); ++row) list.append(states + frames[begin(step - 1) + row] * lstm_.units);
+      for (Index row = 0; row < rows(step); ++row) list.append(states[begin(step - 1) + row]);
     }
     return list;
   }

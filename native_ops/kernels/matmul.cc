@@ -46,7 +46,8 @@ void multiply(Team& team, Index rows, InRows a, const Factor& b, InRows addend, 
   const Index row_blocks = round_up(ceil_div(rows, kTaskRows), row_groups(team, rows, b.packed ? 32 : 320));
   const Index depth = even_part(b.depth, kBlockDepth), pair = 2 * simd.panel_width, pairs = ceil_div(b.columns, pair);
   const Index block_pairs = std::clamp<Index>(cache_size() / 2 / depth / pair, 1, kBlockColumns / pair);
-  const Index column_blocks = std::min(pairs, round_up(ceil_div(pairs, block_pairs), ceil_div(team.size(), row_blocks)));
+  const Index column_blocks =
+      std::min(pairs, round_up(ceil_div(pairs, block_pairs), ceil_div(team.size(), row_blocks)));
   team.run(row_blocks * column_blocks, (rows + kCopyWork) * b.depth * b.columns, [&](Index task) {
     const Index row_block = task / column_blocks, column_block = task % column_blocks;
     const Index row = rows * row_block / row_blocks, height = rows * (row_block + 1) / row_blocks - row;
@@ -69,20 +70,27 @@ void multiply(Team& team, Index rows, InRows a, const Factor& b, InRows addend, 
   });
 }
 
-void multiply_transposed(Team& team, InRows a, Index a_columns, const Factor& b, float* c, float* b_sums) {
-  const Index stride = (ceil_div(b.depth, kLine) | 1) * kLine;  // an odd number of lines spreads over the cache
-  const Buffer transposed((a_columns + 1) * stride);
-  team.run(ceil_div(b.depth, kLine), kCopyWork * b.depth * a_columns, [&](Index task) {
-    const Index row = task * kLine;
-    active_simd().transpose(a.from(row, 0), std::min(kLine, b.depth - row), a_columns, transposed.get() + row, stride);
-  });
-  RowList<float> c_rows(c, b.columns, a_columns);
-  if (b_sums) {  // they are the product with one more row, of ones
-    std::fill_n(transposed.get() + a_columns * stride, b.depth, 1.0f);
-    c_rows.append(b_sums);
+void weight_gradients(Team& team, std::initializer_list<WeightGradient> matrices, const Factor& d_y, float* d_b) {
+  const Index stride = (ceil_div(d_y.depth, kLine) | 1) * kLine;  // an odd number of lines spreads over the cache
+  RowList<float> results;
+  for (const WeightGradient& matrix : matrices) {
+    for (Index row = 0; row < matrix.width; ++row) results.append(matrix.d_w + row * d_y.columns);
   }
-  const Index rows = a_columns + (b_sums != nullptr);
-  multiply(team, rows, RowList(transposed.get(), stride, rows).all(), b, {}, c_rows.all());
+  const Index width = results.size();
+  const Buffer transposed((width + 1) * stride);
+  team.run(ceil_div(d_y.depth, kLine), kCopyWork * d_y.depth * width, [&](Index task) {
+    const Index row = task * kLine;
+    float* target = transposed.get() + row;
+    for (const WeightGradient& matrix : matrices) {
+      active_simd().transpose(matrix.x.from(row, 0), std::min(kLine, d_y.depth - row), matrix.width, target, stride);
+      target += matrix.width * stride;
+    }
+  });
+  if (d_b) {  // it is the product with one more row, of ones
+    std::fill_n(transposed.get() + width * stride, d_y.depth, 1.0f);
+    results.append(d_b);
+  }
+  multiply(team, results.size(), RowList(transposed.get(), stride, results.size()).all(), d_y, {}, results.all());
 }
 
 }  // namespace returnn_tf

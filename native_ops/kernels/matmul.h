@@ -1,6 +1,8 @@
 // Matrix products over lists of rows.
 #pragma once
 
+#include <initializer_list>
+
 #include "kernels/memory.h"
 #include "kernels/rows.h"
 #include "kernels/team.h"
@@ -38,9 +40,16 @@ inline Index packed_size(const Simd& simd, const Factor& b) { return b.depth * r
 // c[rows, b.columns] = addend + bias + a[rows, b.depth] @ b. The addend and the bias may be absent.
 void multiply(Team& team, Index rows, InRows a, const Factor& b, InRows addend, OutRows c, const float* bias = nullptr);
 
-// c[a_columns, b.columns] = transpose(a[b.depth, a_columns]) @ b: the gradient of a weight matrix.
-// `b_sums` [b.columns] gets the sum of b's rows, which is the gradient of a bias. It may be null.
-void multiply_transposed(Team& team, InRows a, Index a_columns, const Factor& b, float* c, float* b_sums);
+// The input of a weight matrix, and where its gradient goes.
+struct WeightGradient {
+  InRows x;  // [rows, width]
+  Index width;
+  float* d_w;  // [width, columns]
+};
+
+// d_w = transpose(x) @ d_y for each of the matrices whose products were added to y, with d_y as [rows, columns].
+// `d_b` [columns] gets the sum of its rows, and may be null.
+void weight_gradients(Team& team, std::initializer_list<WeightGradient> matrices, const Factor& d_y, float* d_b);
 
 // The part of `b.packed` from row k and from a column on, which is a multiple of the panel width.
 inline Panels packed_panels(const Simd& simd, const Factor& b, Index k, Index column) {

@@ -23,6 +23,7 @@ class RowList {
   }
 
   void append(T* row) { starts_.push_back(row); }
+  Index size() const { return starts_.size(); }
   Rows<T> from(Index row, Index column) const { return {starts_.data() + row, column}; }
   Rows<T> all() const { return from(0, 0); }
 

@@ -1,6 +1,6 @@
 #include <stdexcept>
 
-#include "kernels/lstm_step.h"
+#include "kernels/lstm_gates.h"
 #include "ops/op.h"
 
 namespace returnn_tf {
@@ -18,7 +18,7 @@ const Op forward = {
     {{"terms", TF_FLOAT, "*G"}, {"previous_c", TF_FLOAT, "*N"}},
     {{"y", TF_FLOAT, "*N"}, {"c", TF_FLOAT, "*N"}, {"gates", TF_FLOAT, "*G", "terms"}},
     [](Call& call) {
-      lstm_step(step_of(call), call.input("terms"), call.output("gates"), call.output("y"), call.output("c"));
+      lstm_gates(step_of(call), call.input("terms"), call.output("gates"), call.output("y"), call.output("c"));
     },
 };
 
@@ -31,8 +31,8 @@ const Op gradients = {
      {"d_c", TF_FLOAT, "*N"}},
     {{"d_terms", TF_FLOAT, "*G"}, {"d_previous_c", TF_FLOAT, "*N", "d_c"}},
     [](Call& call) {
-      lstm_step_gradients(step_of(call), call.input("gates"), call.input("c"), call.input("d_y"), call.input("d_c"),
-                          call.output("d_terms"), call.output("d_previous_c"));
+      lstm_gates_gradients(step_of(call), call.input("gates"), call.input("c"), call.input("d_y"), call.input("d_c"),
+                           call.output("d_terms"), call.output("d_previous_c"));
     },
 };
 

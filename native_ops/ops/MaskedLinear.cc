@@ -62,9 +62,7 @@ const Op open_log = {
     "OpenGradientLog",
     {{"w", TF_FLOAT, "FG"}, {"b", TF_FLOAT, "G?"}},
     {{"log", TF_FLOAT, "..."}},
-    [](Call& call) {
-      call.allocate("log", {0, call.size('F') + call.size('G')});
-    },
+    [](Call& call) { call.allocate("log", {0, call.size('F') + call.size('G')}); },
 };
 
 const Op write_log = {

@@ -35,7 +35,6 @@ enum class Access {
 };
 constexpr Index kOnceAhead = 1536;  // floats
 
-
 // The last tile of a strip may reach beyond c.
 __attribute__((noinline)) void store_edge(const BlockProduct& p, const float* sums, Index stride, Index first_row,
                                           Index rows, Index column) {

@@ -5,7 +5,7 @@ from __future__ import annotations
 import tensorflow as tf
 
 from returnn_tf.native import library
-from returnn_tf.native.library import or_zeros
+from returnn_tf.native.library import Gradients, or_zeros, unless_absent
 
 
 def lstm(
@@ -66,9 +66,18 @@ def _stock_lstm(
 @tf.RegisterGradient("NativeLstm2")
 def _lstm_gradient(
     op: tf.Operation, d_y: tf.Tensor, _d_c: tf.Tensor, _d_gates: tf.Tensor, d_last_c: tf.Tensor
-) -> list[tf.Tensor | None]:
+) -> Gradients:
     y, c, gates, last_c = op.outputs
     d_y, d_last_c = or_zeros(d_y, y), or_zeros(d_last_c, last_c)
     # The gradient reads only the shape of x. With the gates in its place, x need not be kept.
     gradients = library.ops().grad_of_native_lstm2(gates, *op.inputs[1:], y, c, gates, d_y, d_last_c)
     return [*gradients, None, None, None]
+
+
+@tf.RegisterGradient("TapedLstm")
+def _taped_lstm_gradient(op: tf.Operation, d_y: tf.Tensor, d_last_c: tf.Tensor, *_: tf.Tensor) -> Gradients:
+    (y, last_c, *tape), ops = op.outputs, library.ops()
+    d_outputs = or_zeros(d_y, y), or_zeros(d_last_c, last_c)
+    d_terms, d_w_in, d_b, *d_recurrence = ops.taped_lstm_grad(*op.inputs, y, *tape, *d_outputs)
+    d_x = ops.taped_lstm_input_grad(*op.inputs, d_terms)
+    return [d_x, None, d_w_in, unless_absent(op.inputs[3], d_b), *d_recurrence, None, None]

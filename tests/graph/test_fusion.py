@@ -75,7 +75,7 @@ def primitives(results, *, differentiated):
 @pytest.mark.parametrize(
     ("network", "made", "gone"),
     [
-        (ENCODER, "LayerNorm MaskedSoftmax Contract Parts Outermost LabelScores", "Standardize Softmax Dot Linear"),
+        (ENCODER, "LayerNorm MaskedSoftmax Contract Parts ProjectedLstm LabelScores", "Standardize Softmax Dot Linear"),
         (ATTENTION, "AdditiveEnergy LstmGates Pack GradientLog MaskedSoftmax LabelScores", "LstmStep Softmax Linear"),
     ],
     ids=["encoder", "attention"],
@@ -117,6 +117,19 @@ def test_an_lstm_that_gets_no_gradient_projects_for_itself(unit, direction, unit
     assert found["ProjectedLstm"] and not found["Select"]
     sequences = fused.sequences([*range(33), 0, 1])  # several groups of sequences, and several chunks of frames
     assert_close(fused.forward(sequences), stock.forward(sequences))
+
+
+@pytest.mark.parametrize(("unit", "direction", "units"), [("nativelstm2", 1, 5), ("standardlstm", -1, 70)])
+def test_a_trained_lstm_projects_for_itself(unit, direction, units):
+    network = {
+        "first": {"class": "rec", "unit": unit, "from": "data", "n_out": units, "direction": direction},
+        "second": {"class": "rec", "unit": unit, "from": "first", "n_out": 6, "initial_state": "var"},
+        "output": {"class": "softmax", "from": "second", "loss": "ce"},
+    }
+    fused, stock = (Net(network, mode=Mode(score=True), native=native) for native in (True, False))
+    assert primitives(score_results(fused.network.scores), differentiated=True)["ProjectedLstm"] == 2
+    sequences = fused.sequences([*range(33), 0, 1])
+    assert_close(fused.gradients(sequences), stock.gradients(sequences), 1e-4)
 
 
 def test_a_penalty_stores_no_squares():

@@ -234,7 +234,7 @@ def _(x, w, y0, c0, mask, start, step):
 
 
 @row("GradOfNativeLstm2", "TBN", lambda m: [*lstm_inputs(m), *m.all("TBN TBN TBG TBN BN")])
-def _(x, w, y0, c0, mask, start, step, y, c, gates, d_y, d_c):
+def lstm_gradients(x, w, y0, c0, mask, start, step, y, c, gates, d_y, d_c):
     steps, previous, state = range(len(x))[:: np.sign(step)][start :: abs(int(step))], {}, (y0, c0)
     for t in steps:
         previous[t], state = state, np.where(mask[t, :, None] == 1, [y[t], c[t]], state)
@@ -281,9 +281,47 @@ def _(x, is_batch_major, w_in, b, w, y0, c0, mask, step):
     width, units, ops = x.shape[2], y0.shape[1], library.ops()
     w_in = unpacked(w_in, (width, 4 * units), packed)
     w = unpacked(w, (units, 4 * units), lambda numbers: ops.pack_recurrent_weights(numbers).numpy())
+    return taped_lstm(x, is_batch_major, w_in, b, w, y0, c0, mask, step)[:2]
+
+
+def taped_inputs(m, tape=""):
+    """The words of `tape` give more inputs. One that starts with R has a row for each real frame."""
+    _, w, y0, c0, mask, _, step = lstm_inputs(m)
+    more = [m("TB" + axes[1:])[mask == 1] if axes[0] == "R" else m(axes) for axes in tape.split()]
+    return [m("BTF"), np.array(True), m("FG"), m("G"), w, y0, c0, mask, step, *more]
+
+
+def visited(mask, step):
+    is_visited = np.zeros(mask.shape, bool)
+    is_visited[:: int(step)] = mask[:: int(step)] == 1
+    return is_visited
+
+
+def off_tape(rows, mask, step):
+    frames = np.zeros((*mask.shape, rows.shape[1]))
+    frames[visited(mask, step)] = rows
+    return frames
+
+
+@row("TapedLstm", "TBFN", taped_inputs)
+def taped_lstm(x, is_batch_major, w_in, b, w, y0, c0, mask, step):
     terms = (x.swapaxes(0, 1) if is_batch_major else x) @ w_in + or_zero(b)
-    y, _, _, last_c = references.lstm(terms, w, y0, c0, mask, 0, int(step))
-    return [y, last_c]
+    y, c, gates, last_c = references.lstm(terms, w, y0, c0, mask, 0, int(step))
+    return [y, last_c, gates[visited(mask, step)], c[visited(mask, step)]]
+
+
+@row("TapedLstmGrad", "TBFN", lambda m: taped_inputs(m, "TBN RG RN TBN BN"))
+def _(x, is_batch_major, w_in, b, w, y0, c0, mask, step, y, gates, c, d_y, d_c):
+    gates, c = off_tape(gates, mask, step), off_tape(c, mask, step)
+    d_terms, *others = lstm_gradients(gates, w, y0, c0, mask, 0, step, y, c, gates, d_y, d_c)
+    x, d_terms = (rows[visited(mask, step)] for rows in (x.swapaxes(0, 1) if is_batch_major else x, d_terms))
+    return [d_terms, x.T @ d_terms, d_terms.sum(0), *others]
+
+
+@row("TapedLstmInputGrad", "TBFN", lambda m: taped_inputs(m, "RG"))
+def _(x, is_batch_major, w_in, b, w, y0, c0, mask, step, d_terms):
+    d_x = off_tape(d_terms, mask, step) @ w_in.T
+    return [d_x.swapaxes(0, 1) if is_batch_major else d_x]
 
 
 @row("LstmGates", "BN", lambda m: m.all("BG BN"))

@@ -50,6 +50,33 @@ def test_lstm_with_its_projection(isa, monkeypatch):
     np.testing.assert_array_equal(run(slice(7, 8)), together[:, 7:8])
 
 
+def test_lstm_with_a_tape(isa, monkeypatch):
+    rng = np.random.default_rng(0)
+    x, mask, state, d_y = normal(rng, 9, 60, 21), ragged(rng, 9, 60), normal(rng, 60, 37), normal(rng, 9, 60, 37)
+    w_in, b, w = normal(rng, 21, 148), normal(rng, 148), normal(rng, 37, 148, scale=0.2)
+
+    def fused(x, state, mask):
+        return library.ops().taped_lstm(x, False, w_in, b, w, state, state, mask, -1).y
+
+    def stock(x, state, mask):
+        return lstm(x @ w_in + b, w, state, state, mask, step=-1, native=False)[0]
+
+    def run(function, rows):
+        inputs = tf.constant(x[:, rows]), tf.constant(state[rows])
+        with tf.GradientTape() as tape:
+            tape.watch(inputs)
+            y = function(*inputs, mask[:, rows])
+        d_x, d_state = tape.gradient(y, inputs, tf.constant(d_y[:, rows]))
+        return np.hstack(
+            [part.reshape(len(d_state), -1) for part in (*(np.swapaxes(a, 0, 1) for a in (y, d_x)), d_state.numpy())]
+        )
+
+    monkeypatch.setenv("RETURNN_TF_THREADS", "3")
+    together = run(fused, slice(None))
+    assert_close(together, run(stock, slice(None)))
+    np.testing.assert_array_equal(run(fused, slice(7, 8)), together[7:8])
+
+
 @pytest.mark.parametrize("is_packed", [False, True])
 def test_projection(isa, is_packed):
     rng = np.random.default_rng(0)

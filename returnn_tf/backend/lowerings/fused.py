@@ -119,15 +119,16 @@ def _lstm_gates(op: fused.LstmGates, _: Environment, terms: Named, c: Named) -> 
 
 @lowering(fused.ProjectedLstm)
 def _projected_lstm(op: fused.ProjectedLstm, _: Environment, x: Named, w_in: Named, *operands: Named) -> list[Named]:
-    (w, h, c, valid, *bias), time, hidden = operands, op.lstm.time, op.lstm.hidden
+    (w, h, c, valid, *bias), time, hidden, gates = operands, op.lstm.time, op.lstm.hidden, op.lstm.gates
     batch = Rows([x, h, c, valid], time, op.dim, hidden)
     is_batch_major = x.dims == (*batch.dims, time, op.dim) and len(batch.dims) == 1
-    y, last_c = library.ops().projected_lstm(
+    kernel = library.ops().taped_lstm if op.taped else library.ops().projected_lstm
+    y, last_c, *_tape = kernel(
         x.tensor if is_batch_major else batch.flat(x, op.dim, outer=time),
         is_batch_major,
-        w_in.tensor,
+        w_in.laid_out((op.dim, gates)) if op.taped else w_in.tensor,
         library.optional(bias[0].tensor if bias else None),
-        w.tensor,
+        w.laid_out((hidden, gates)) if op.taped else w.tensor,
         batch.flat(h, hidden),
         batch.flat(c, hidden),
         tf.cast(batch.flat(valid, outer=time), tf.float32),

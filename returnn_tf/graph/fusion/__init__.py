@@ -10,7 +10,11 @@ from returnn_tf.graph.node import Wire
 from returnn_tf.graph.passes.sharing import share_equal_nodes
 
 _FORWARD_ONLY = {search.choose_in_one_pass, caches.read_histories_by_index, products.project_within_lstms}
-_FOR_GRADIENTS = {products.pack_weights_for_gradients, products.sum_weight_gradients_after_loops}
+_FOR_GRADIENTS = {
+    products.project_within_trained_lstms,
+    products.pack_weights_for_gradients,
+    products.sum_weight_gradients_after_loops,
+}
 _RULES: tuple[Rule, ...] = (
     search.choose_in_one_pass,
     caches.read_histories_by_index,
@@ -23,6 +27,7 @@ _RULES: tuple[Rule, ...] = (
     attention.fuse_masked_softmax,
     products.read_past_masks,
     products.project_within_lstms,
+    products.project_within_trained_lstms,
     layouts.transpose_before_projecting,
     products.project_natively,
     products.split_lstm_steps,

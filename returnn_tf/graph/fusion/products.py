@@ -40,6 +40,15 @@ def read_past_masks(node: Node, graph: Rewriting) -> list[Wire] | None:
 
 def project_within_lstms(node: Node, graph: Rewriting) -> tuple[Wire, ...] | None:
     """Without a gradient, the terms and gates of all frames need never be stored."""
+    return _projected_lstm(node, graph, taped=False)
+
+
+def project_within_trained_lstms(node: Node, graph: Rewriting) -> tuple[Wire, ...] | None:
+    """One array of the real frames holds their terms, then their gates, and at last the gradient of the terms."""
+    return _projected_lstm(node, graph, taped=True)
+
+
+def _projected_lstm(node: Node, graph: Rewriting, *, taped: bool) -> tuple[Wire, ...] | None:
     if not isinstance(node.op, Lstm) or not is_float32(node):
         return None
     terms, recurrent, *operands = node.inputs
@@ -48,12 +57,12 @@ def project_within_lstms(node: Node, graph: Rewriting) -> tuple[Wire, ...] | Non
     x, weights, *rest = terms.node.inputs
     if rest[linear.biased :] not in ([], operands[-1:]) or linear.dim == node.op.time:
         return None
-    packed = (
-        apply(Pack(linear.dim, linear.out, "product"), graph[weights]),
-        apply(Pack(node.op.hidden, node.op.gates, "recurrence"), graph[recurrent]),
-    )
+    w_in, w = graph[weights], graph[recurrent]
+    if not taped:
+        w_in = apply(Pack(linear.dim, linear.out, "product"), w_in)
+        w = apply(Pack(node.op.hidden, node.op.gates, "recurrence"), w)
     others = (graph[wire] for wire in (*operands, *rest[: linear.biased]))
-    return Node(ProjectedLstm(node.op, linear.dim), (graph[x], *packed, *others)).outputs
+    return Node(ProjectedLstm(node.op, linear.dim, taped), (graph[x], w_in, w, *others)).outputs
 
 
 def project_natively(node: Node, graph: Rewriting) -> list[Wire] | None:

@@ -137,10 +137,14 @@ class LstmGates(Primitive):
 
 @dataclass(frozen=True)
 class ProjectedLstm(Primitive):
-    """(x, its packed weights, the packed recurrent ones, h, c, valid, a bias if given) -> the Lstm of x @ w + b."""
+    """(x, its weights, the recurrent ones, h, c, valid, a bias if given) -> the Lstm of x @ w + b.
+
+    If `taped`, it has a gradient. Otherwise it has none, and both weights are packed.
+    """
 
     lstm: Lstm
     dim: Dim
+    taped: bool
 
     def infer(self, *operands: Data) -> tuple[Data, ...]:
         return self.lstm.infer(operands[0].renamed({self.dim: self.lstm.gates}), *operands[2:6])

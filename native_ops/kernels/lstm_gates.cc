@@ -1,15 +1,15 @@
-#include "kernels/lstm_step.h"
+#include "kernels/lstm_gates.h"
 
 #include <vector>
 
-#include "kernels/lstm_tasks.h"
+#include "kernels/lstm_steps.h"
 #include "kernels/machine.h"
 #include "kernels/row_list.h"
 #include "kernels/team.h"
 
 namespace returnn_tf {
 
-void lstm_step(const LstmStep& step, const float* terms, float* gates, float* y, float* c) {
+void lstm_gates(const LstmStep& step, const float* terms, float* gates, float* y, float* c) {
   const Simd& simd = active_simd();
   const Index n = step.units;
   const RowList previous(step.previous_c, n, step.rows), term_rows(terms, 4 * n, step.rows);
@@ -20,8 +20,8 @@ void lstm_step(const LstmStep& step, const float* terms, float* gates, float* y,
   });
 }
 
-void lstm_step_gradients(const LstmStep& step, const float* gates, const float* c, const float* d_y, const float* d_c,
-                         float* d_terms, float* d_previous_c) {
+void lstm_gates_gradients(const LstmStep& step, const float* gates, const float* c, const float* d_y, const float* d_c,
+                          float* d_terms, float* d_previous_c) {
   const Simd& simd = active_simd();
   const Index n = step.units, rows = step.rows;
   const std::vector<float> zeros(n);

@@ -11,10 +11,10 @@ struct LstmStep {
 };
 
 // terms: [R, 4N]. gates: [R, 4N], after their activation; may be `terms`. y, c: [R, N].
-void lstm_step(const LstmStep& step, const float* terms, float* gates, float* y, float* c);
+void lstm_gates(const LstmStep& step, const float* terms, float* gates, float* y, float* c);
 
 // Each gradient has the shape of its value. d_previous_c may be d_c.
-void lstm_step_gradients(const LstmStep& step, const float* gates, const float* c, const float* d_y, const float* d_c,
-                         float* d_terms, float* d_previous_c);
+void lstm_gates_gradients(const LstmStep& step, const float* gates, const float* c, const float* d_y, const float* d_c,
+                          float* d_terms, float* d_previous_c);
 
 }  // namespace returnn_tf
