@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <numeric>
 #include <stdexcept>
 #include <string>
 #include <vector>
@@ -15,7 +16,8 @@ namespace returnn_tf {
 // sequences come first, so row r is the same sequence in every step, and masks play no further part.
 class Schedule {
  public:
-  // With several `groups`, the sequences are dealt out by length, and this holds those of one.
+  // With several `groups`, this holds one: a range of the batch with about its share of the frames. Threads that wrote
+  // alternate rows would fetch each other's cache lines.
   explicit Schedule(const Lstm& lstm, Index group = 0, Index groups = 1)
       : lstm_(lstm), is_real_(lstm.frames * lstm.batch) {
     if (lstm.start < 0 || lstm.step == 0) {
@@ -31,16 +33,11 @@ class Schedule {
         lengths[b] += mask == 1;
       }
     }
-    for (Index b = 0; b < lstm.batch; ++b) {
-      if (lengths[b] > 0) sequences.push_back(b);
+    const Index total = std::accumulate(lengths.begin(), lengths.end(), Index(0));
+    for (Index b = 0, before = 0; b < lstm.batch; before += lengths[b++]) {
+      if (lengths[b] > 0 && (before + lengths[b] / 2) * groups / total == group) sequences.push_back(b);
     }
     std::stable_sort(sequences.begin(), sequences.end(), [&](Index a, Index b) { return lengths[a] > lengths[b]; });
-    Index kept = 0;
-    for (Index row = 0; row < Index(sequences.size()); ++row) {
-      // To and fro, so that the groups get about the same number of frames.
-      if ((row / groups % 2 ? groups - 1 - row % groups : row % groups) == group) sequences[kept++] = sequences[row];
-    }
-    sequences.resize(kept);
     std::vector<Index> next(lstm.batch);
     for (Index rows = sequences.size(); rows > 0;) {
       for (Index row = 0; row < rows; ++row) {

@@ -133,17 +133,19 @@ struct Exponential {
   Floats power, rest;
 };
 
-constexpr float kLargestExponent = 87;
+constexpr float kLargestExponent = 87, kLog2E = 1.442695041f;
+constexpr float kRounder = 0x1.8p23f + 127;  // adding it leaves the nearest integer in the low bits, as an exponent
+
+ALWAYS_INLINE Floats power_of_two(Floats rounded) { return (Floats)((Bits)rounded << 23); }
 
 // Saturates beyond |x| = kLargestExponent, and passes NaN on.
 ALWAYS_INLINE Exponential exponential(Floats x) {
-  constexpr float kRounder = 0x1.8p23f;  // adding it leaves the nearest integer in the low bits
   constexpr float kLn2High = 0x1.62ep-1f, kLn2Low = 0.6931471805599453 - kLn2High;
   x = clamp(x, kLargestExponent);
-  const Floats rounded = x * 1.442695041f + kRounder, n = rounded - kRounder;
+  const Floats rounded = x * kLog2E + kRounder, n = rounded - kRounder;
   const Floats r = x - n * kLn2High - n * kLn2Low;
   const Floats taylor = 1 / 2.f + r * (1 / 6.f + r * (1 / 24.f + r * (1 / 120.f + r * (1 / 720.f + r * (1 / 5040.f)))));
-  return {(Floats)(((Bits)rounded + 127) << 23), r + r * r * taylor};
+  return {power_of_two(rounded), r + r * r * taylor};
 }
 
 ALWAYS_INLINE Floats expm1(Floats x) {
@@ -157,9 +159,13 @@ ALWAYS_INLINE Floats exp(Floats x) {
   return x < -kLargestExponent ? Floats{} : power * rest + power;
 }
 
+// exp(-x) is 2^n 2^r, with a minimax polynomial that is within 1e-7 of 2^r. Here and in `quick_tanh`, the terms are
+// summed in pairs: it is the length of the chain of operations that limits the speed, not their number.
 ALWAYS_INLINE Floats sigmoid(Floats x) {
-  const auto [power, rest] = exponential(-x);
-  return 1.0f / (power * rest + (power + 1.0f));
+  x = clamp(x, kLargestExponent);
+  const Floats rounded = x * -kLog2E + kRounder, r = x * -kLog2E - (rounded - kRounder), s = r * r;
+  const Floats high = (0.240222421f + r * 5.55073374e-2f) + s * (9.67151277e-3f + r * 1.32647273e-3f);
+  return 1.0f / (power_of_two(rounded) * ((1 + r * 0.693146978f) + s * high) + 1.0f);
 }
 
 ALWAYS_INLINE Floats tanh(Floats x) {
@@ -167,13 +173,12 @@ ALWAYS_INLINE Floats tanh(Floats x) {
   return e / (e + 2.0f);
 }
 
-// A minimax quotient of polynomials, for where millions are wanted. It is within 4e-7 of tanh, and stays inside (-1,
-// 1).
+// A minimax quotient of polynomials, for where millions are wanted. It is within 4e-7 of tanh, and inside (-1, 1).
 ALWAYS_INLINE Floats quick_tanh(Floats x) {
   x = clamp(x, 8);
-  const Floats s = x * x;
-  return x * (1 + s * (0.134467945f + s * (3.57431266e-3f + s * (2.1939115e-5f + s * 1.52924464e-8f)))) /
-         (1 + s * (0.467801243f + s * (2.61748023e-2f + s * (3.41571751e-4f + s * 8.54768871e-7f))));
+  const Floats s = x * x, q = s * s;
+  return x * ((1 + s * 0.134467945f) + q * ((3.57431266e-3f + s * 2.1939115e-5f) + q * 1.52924464e-8f)) /
+         ((1 + s * 0.467801243f) + q * ((2.61748023e-2f + s * 3.41571751e-4f) + q * 8.54768871e-7f));
 }
 
 }  // namespace
