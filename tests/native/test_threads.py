@@ -26,6 +26,17 @@ def test_results_do_not_depend_on_threads_or_on_other_ops(monkeypatch):
         np.testing.assert_array_equal(list(pool.map(run_lstm, range(24))), expected)
 
 
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two cores")
+def test_a_helper_may_use_all_cores_but_one(monkeypatch):
+    cores = os.sched_getaffinity(0)
+    monkeypatch.setenv("RETURNN_TF_THREADS", "2")
+    run_lstm(0)
+    names = {int(path.parent.name): path.read_text() for path in Path("/proc/self/task").glob("*/comm")}
+    allowed = [os.sched_getaffinity(thread) for thread, name in names.items() if name == "returnn_tf\n"]
+    assert allowed and all(each < cores and len(each) == len(cores) - 1 for each in allowed)
+    assert os.sched_getaffinity(0) == cores
+
+
 def test_an_instruction_set_that_is_not_there(monkeypatch):
     monkeypatch.setenv("RETURNN_TF_ISA", "mmx")
     with pytest.raises(tf.errors.InvalidArgumentError, match="RETURNN_TF_ISA must be portable, avx2 or avx512"):

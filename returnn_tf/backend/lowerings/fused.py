@@ -75,12 +75,6 @@ def _contract(op: fused.Contract, _: Environment, a: Named, b: Named) -> Named:
     return Named(products.contract(a.tensor, b.tensor, *numbered), order)
 
 
-@lowering(fused.Outermost)
-def _outermost(op: fused.Outermost, _: Environment, x: Named) -> Named:
-    order = (op.dim, *x.others(op.dim))
-    return Named(_transposed(x, order), order)
-
-
 @lowering(fused.Parts)
 def _parts(op: fused.Parts, _: Environment, x: Named) -> list[Named]:
     pieces = tf.split(x.tensor, [int(out) for out in op.outs], x.axis(op.dim))

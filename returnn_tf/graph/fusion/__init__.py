@@ -28,7 +28,6 @@ _RULES: tuple[Rule, ...] = (
     products.read_past_masks,
     products.project_within_lstms,
     products.project_within_trained_lstms,
-    layouts.transpose_before_projecting,
     products.project_natively,
     products.split_lstm_steps,
     products.add_while_projecting,

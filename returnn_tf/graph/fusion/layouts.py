@@ -5,12 +5,11 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator
 
-from returnn_tf.graph.fusion.rewriting import Rewriting, axes, is_float32
+from returnn_tf.graph.fusion.rewriting import Rewriting, is_float32
 from returnn_tf.graph.node import Node, Wire, apply
 from returnn_tf.graph.primitives.arithmetic import Dot, Elementwise, Linear, Select, Softmax
-from returnn_tf.graph.primitives.fused import Contract, Outermost, Parts
+from returnn_tf.graph.primitives.fused import Contract, Parts
 from returnn_tf.graph.primitives.layout import Broadcast, Merge, Slice, View
-from returnn_tf.graph.primitives.sequences import Lstm
 
 
 def cut_once(node: Node, graph: Rewriting) -> list[Wire] | None:
@@ -48,14 +47,3 @@ def _chain(node: Node, graph: Rewriting) -> Iterator[Node]:
         yield node
         if not isinstance(node.op, (View, Broadcast, Elementwise, Select)):
             return
-
-
-def transpose_before_projecting(node: Node, graph: Rewriting) -> list[Wire] | None:
-    """An LSTM wants time first, and its input is narrower before the projection to the gates than after it."""
-    if not isinstance(node.op, Linear) or not is_float32(node):
-        return None
-    x, *others = node.inputs
-    for reader in graph.readers(Wire(node)):
-        if isinstance(reader.op, Lstm) and reader.op.time in axes(x):
-            return [apply(node.op, apply(Outermost(reader.op.time), graph[x]), *(graph[wire] for wire in others))]
-    return None

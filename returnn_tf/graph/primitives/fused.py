@@ -64,16 +64,6 @@ class Contract(Dot):
 
 
 @dataclass(frozen=True)
-class Outermost(Primitive):
-    """(x) -> x, with `dim` first in its memory layout."""
-
-    dim: Dim
-
-    def infer(self, *operands: Data) -> Data:
-        return operands[0]
-
-
-@dataclass(frozen=True)
 class Parts(Primitive):
     """(x) -> the consecutive pieces of `dim`."""
 
