@@ -128,44 +128,44 @@ ALWAYS_INLINE Floats clamp(Floats x, float limit) {
 #endif
 }
 
-// exp(x) = power * (1 + rest), where `power` is 2^n.
-struct Exponential {
-  Floats power, rest;
+// exp(x) = power * exp(r), where `power` is 2^n and |r| <= ln(2) / 2.
+struct Reduced {
+  Floats power, r;
 };
 
-constexpr float kLargestExponent = 87, kLog2E = 1.442695041f;
-constexpr float kRounder = 0x1.8p23f + 127;  // adding it leaves the nearest integer in the low bits, as an exponent
-
-ALWAYS_INLINE Floats power_of_two(Floats rounded) { return (Floats)((Bits)rounded << 23); }
+constexpr float kLargestExponent = 87;
 
 // Saturates beyond |x| = kLargestExponent, and passes NaN on.
-ALWAYS_INLINE Exponential exponential(Floats x) {
-  constexpr float kLn2High = 0x1.62ep-1f, kLn2Low = 0.6931471805599453 - kLn2High;
+ALWAYS_INLINE Reduced reduce_exponent(Floats x) {
+  constexpr float kLog2E = 1.442695041f, kLn2High = 0x1.62ep-1f, kLn2Low = 0.6931471805599453 - kLn2High;
+  constexpr float kRounder = 0x1.8p23f + 127;  // adding it leaves the nearest integer in the low bits, as an exponent
   x = clamp(x, kLargestExponent);
   const Floats rounded = x * kLog2E + kRounder, n = rounded - kRounder;
-  const Floats r = x - n * kLn2High - n * kLn2Low;
+  return {(Floats)((Bits)rounded << 23), x - n * kLn2High - n * kLn2Low};
+}
+
+ALWAYS_INLINE Floats small_expm1(Floats r) {
   const Floats taylor = 1 / 2.f + r * (1 / 6.f + r * (1 / 24.f + r * (1 / 120.f + r * (1 / 720.f + r * (1 / 5040.f)))));
-  return {power_of_two(rounded), r + r * r * taylor};
+  return r + r * r * taylor;
 }
 
 ALWAYS_INLINE Floats expm1(Floats x) {
-  const auto [power, rest] = exponential(x);
-  return power * rest + (power - 1.0f);
+  const auto [power, r] = reduce_exponent(x);
+  return power * small_expm1(r) + (power - 1.0f);
 }
 
 // Exactly 0 far below 0.
 ALWAYS_INLINE Floats exp(Floats x) {
-  const auto [power, rest] = exponential(x);
-  return x < -kLargestExponent ? Floats{} : power * rest + power;
+  const auto [power, r] = reduce_exponent(x);
+  return x < -kLargestExponent ? Floats{} : power * small_expm1(r) + power;
 }
 
-// exp(-x) is 2^n 2^r, with a minimax polynomial that is within 1e-7 of 2^r. Here and in `quick_tanh`, the terms are
-// summed in pairs: it is the length of the chain of operations that limits the speed, not their number.
+// A minimax polynomial is within 1e-7 of exp(r). Here and in `quick_tanh`, the terms are summed in pairs: it is the
+// length of the chain of operations that limits the speed, not their number.
 ALWAYS_INLINE Floats sigmoid(Floats x) {
-  x = clamp(x, kLargestExponent);
-  const Floats rounded = x * -kLog2E + kRounder, r = x * -kLog2E - (rounded - kRounder), s = r * r;
-  const Floats high = (0.240222421f + r * 5.55073374e-2f) + s * (9.67151277e-3f + r * 1.32647273e-3f);
-  return 1.0f / (power_of_two(rounded) * ((1 + r * 0.693146978f) + s * high) + 1.0f);
+  const auto [power, r] = reduce_exponent(-x);
+  const Floats s = r * r, high = (0.499991496f + r * 0.166676362f) + s * (4.18979299e-2f + r * 8.29031478e-3f);
+  return 1.0f / (power * ((1 + r * 0.999999708f) + s * high) + 1.0f);
 }
 
 ALWAYS_INLINE Floats tanh(Floats x) {
