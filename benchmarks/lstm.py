@@ -39,7 +39,8 @@ def parse_arguments() -> argparse.Namespace:
 
 def measure(players: Sequence[Contestant], case: Case, rounds: int, seconds: float) -> dict[str, Any]:
     results = compare(players, dataclasses.asdict(case), rounds, seconds)
-    rate = 2 * PRODUCT_SIZE**3 / results.pop("product")["ms"]
+    products = [results.pop(player.name) for player in players if player.name.endswith("_product")]
+    rate = 2 * PRODUCT_SIZE**3 / min(product["ms"] for product in products)
     for name, result in results.items():
         if not math.isclose(result["digest"], results["ours"]["digest"], rel_tol=1e-4):
             sys.exit(f"{case}: {name} gives the norm {result['digest']}, and ours is {results['ours']['digest']}.")
@@ -59,7 +60,9 @@ def print_mean_ratios(rows: Sequence[dict[str, Any]], peers: Sequence[str]) -> N
 def main() -> None:
     args = parse_arguments()
     homes = {"keras": args.python, "returnn": args.reference}
-    interpreters = {"product": sys.executable, "ours": args.python}
+    interpreters = {"numpy_product": sys.executable, "ours": args.python}
+    if "pytorch" in args.peers:
+        interpreters["onednn_product"] = args.peer_python
     interpreters |= {peer: homes.get(peer, args.peer_python) for peer in args.peers}
     cases = [
         Case(frames, batch, inputs, units, ragged=kind == "ragged", training=task == "training")

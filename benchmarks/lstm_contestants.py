@@ -15,10 +15,19 @@ from turns import Trial, serve
 PRODUCT_SIZE = 2048
 
 
-def product(_: Case) -> Trial:
-    """Not an LSTM, but the yardstick."""
+def numpy_product(_: Case) -> Trial:
+    """Not an LSTM, but a yardstick."""
     a, b, c = np.random.default_rng(0).standard_normal((3, PRODUCT_SIZE, PRODUCT_SIZE), np.float32)
     return Trial(lambda: np.matmul(a, b, out=c), lambda _: 0.0, f"NumPy {np.__version__}")
+
+
+def onednn_product(_: Case) -> Trial:
+    """The other yardstick: on some CPUs, NumPy's BLAS reaches only half of its rate."""
+    import torch
+
+    torch.set_num_threads(cores())
+    a, b = (torch.randn(PRODUCT_SIZE, PRODUCT_SIZE).to_mkldnn() for _ in range(2))
+    return Trial(lambda: torch.nn.functional.linear(a, b), lambda _: 0.0, torch.__version__)
 
 
 def _settings(case: Case) -> dict[str, Any]:
@@ -153,7 +162,8 @@ def returnn(case: Case) -> Trial:
 
 
 CONTESTANTS: dict[str, Callable[[Case], Trial | None]] = {
-    function.__name__: function for function in (product, ours, pytorch, onnxruntime, keras, returnn)
+    function.__name__: function
+    for function in (numpy_product, onednn_product, ours, pytorch, onnxruntime, keras, returnn)
 }
 
 if __name__ == "__main__":
