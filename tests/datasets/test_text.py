@@ -65,7 +65,7 @@ def test_translation_without_a_target_text(tmp_path):
         (b"a\nzebra\n", "source.dev:2: "),
         (b"a\ncaf\xe9\n", "source.dev:2: this is not UTF-8"),
         ("a\na\n".encode("utf-16"), "source.dev:1: this is not UTF-8"),
-        (gzip.compress(b"a\na\n"), "name it *.gz"),
+        (gzip.compress(b"a\na\n", mtime=0), "name it *.gz"),
     ],
 )
 def test_bad_translation_files(tmp_path, source, message):
