@@ -4,11 +4,8 @@ from __future__ import annotations
 
 import functools
 import hashlib
-import os
 import platform
 import re
-import shlex
-import subprocess
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from types import ModuleType
@@ -62,17 +59,13 @@ class OpCodeCompiler:
         return _loaded(self.get_lib_filename())
 
     def _build(self, library: Path) -> None:
+        from returnn_tf.native.build import call_compiler
+
         log.info(f"Compiling the config's op {self._name}, once.")
-        compiler = shlex.split(os.environ.get("CXX", "")) or ["c++"]
         flags = ["-shared", "-fPIC", "-O2", "-DNDEBUG", "-w", *tf.sysconfig.get_compile_flags(), *self._flags]
         with atomic_path(library) as scratch:
-            command = [*compiler, *flags, "-", "-o", str(scratch), *tf.sysconfig.get_link_flags(), *self._link_flags]
-            try:
-                result = subprocess.run(command, input=self._code, capture_output=True, text=True, errors="replace")
-            except FileNotFoundError:
-                raise UserError(
-                    f"There is no C++ compiler {compiler[0]}. Install g++ or clang++, or set CXX."
-                ) from None
+            arguments = [*flags, "-", "-o", str(scratch), *tf.sysconfig.get_link_flags(), *self._link_flags]
+            result = call_compiler(arguments, code=self._code)
             if result.returncode != 0:
                 lines = result.stderr.replace("<stdin>:", "line ").splitlines() or [f"exit status {result.returncode}"]
                 cause = next((line for line in lines if "error" in line), lines[-1])

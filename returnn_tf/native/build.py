@@ -77,7 +77,7 @@ def build_libraries(folder: Path) -> None:
         commands = [[*COMPILE_FLAGS, f"-I{SOURCES}", "-c", *unit, "-o", f"{name}.o"] for name, unit in units.items()]
         # Linking an empty stand-in records the name of TensorFlow's library, but no symbol versions of one release.
         commands.append(["-shared", "-x", "c++", os.devnull, f"-Wl,-soname,{_TENSORFLOW}", "-o", _TENSORFLOW])
-        list(pool.map(lambda command: _run_compiler(command, scratch), commands))
+        list(pool.map(lambda command: _compile_or_fail(command, scratch), commands))
 
         # A file in ops/ that is named like an op registers it, so only the libraries that want the op link it.
         ops = [f"{name}.o" for name in units if name.startswith("ops_") and name[4].isupper()]
@@ -95,22 +95,31 @@ def _with_gradient(op: str) -> tuple[str, str]:
 def _link(name: str, objects: Sequence[str], scratch: Path) -> Path:
     # nodelete: the pool's threads outlive any dlclose.
     flags = ["-shared", "-pthread", "-Wl,-z,nodelete", "-Wl,--no-as-needed"]
-    _run_compiler([*flags, *objects, _TENSORFLOW, "-o", name], scratch)
+    _compile_or_fail([*flags, *objects, _TENSORFLOW, "-o", name], scratch)
     return scratch / name
 
 
-def _run_compiler(arguments: Sequence[str], folder: Path) -> None:
+def call_compiler(
+    arguments: Sequence[str], *, folder: Path | None = None, code: str = ""
+) -> subprocess.CompletedProcess[str]:
+    """Runs the user's C++ compiler, with `code` as its standard input."""
     compiler = shlex.split(os.environ.get("CXX", "")) or ["c++"]
     try:
-        result = subprocess.run([*compiler, *arguments], cwd=folder, capture_output=True, text=True, errors="replace")
+        return subprocess.run(
+            [*compiler, *arguments], cwd=folder, input=code, capture_output=True, text=True, errors="replace"
+        )
     except OSError as error:
         raise UserError(
             f"Cannot run the C++ compiler {compiler[0]}: {error.strerror}. Install g++ or clang++, or set CXX."
         ) from None
+
+
+def _compile_or_fail(arguments: Sequence[str], folder: Path) -> None:
+    result = call_compiler(arguments, folder=folder)
     if result.returncode != 0:
         lines = result.stderr.strip().splitlines() or [f"exit status {result.returncode}"]
         cause = next((line for line in lines if "error" in line), lines[-1])
-        raise UserError(f"{compiler[0]} cannot build the native ops: {cause}")
+        raise UserError(f"{result.args[0]} cannot build the native ops: {cause}")
 
 
 def _publish(library: Path, folder: Path) -> Path:

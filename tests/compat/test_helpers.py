@@ -107,7 +107,12 @@ def test_an_op_in_the_style_of_tensorflow_1(monkeypatch, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("cxx", "words"), [("c++", "Bad does not compile.*line 2"), ("absent", "no C.. compiler absent")]
+    ("cxx", "words"),
+    [
+        ("c++", "Bad does not compile.*line 2"),
+        ("absent", "Cannot run the C.. compiler absent: .*Install g"),
+        ("/", "Cannot run the C.. compiler /: Permission denied"),
+    ],
 )
 def test_an_op_that_does_not_compile(cxx, words, monkeypatch, tmp_path):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
