@@ -85,7 +85,6 @@ def test_any_damage_gives_a_result_or_a_message(file, data):
         ("listing.txt", b"/1", b"\\ud800", "entry 1 needs text as its 'seq_name'"),
         ("sounds.zip", b"PK\1\2\x14\3\x14", b"PK\1\2\x14\3\xff", "Cannot read sounds.zip: zip file version"),
         ("data.hdf", b"SNOD", b"DONS", "Cannot read data.hdf as an HDF dataset"),
-        ("net.state.npz", b"PK\1\2-\3-\0\0", b"PK\1\2-\3-\0\x20", "is damaged"),
         ("sound.flac", (9000).to_bytes(4, "big"), bytes(4), "does not state its length"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -93,6 +92,13 @@ def test_any_damage_gives_a_result_or_a_message(file, data):
 def test_damage_that_fuzzing_found(file, old, new, message):
     with pytest.raises(UserError, match=message):
         read(file, changed(file, old, new), Path())
+
+
+def test_a_state_whose_entry_claims_to_be_a_patch():
+    content = bytearray(sample_of("net.state.npz", Path()))
+    content[content.index(b"PK\1\2") + 8] |= 0x20
+    with pytest.raises(UserError, match="is damaged"):
+        read("net.state.npz", bytes(content), Path())
 
 
 @pytest.mark.parametrize(("at", "new"), [(32, b"\xff"), (16, bytes(12))], ids=["hides the others", "is empty"])
