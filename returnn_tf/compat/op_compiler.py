@@ -15,6 +15,7 @@ from returnn_tf.compat.tf1 import tf
 from returnn_tf.errors import UserError
 from returnn_tf.files import atomic_path
 from returnn_tf.log import log
+from returnn_tf.toolchain import cached_file, call_compiler, first_error
 
 # What TensorFlow's C++ interface has renamed since those ops were written.
 _RENAMED = {
@@ -49,8 +50,6 @@ class OpCodeCompiler:
 
     def get_lib_filename(self) -> str:
         """The library in the cache, which is built if it is missing."""
-        from returnn_tf.native.build import cached_file
-
         inputs = (self._code, self._version, self._flags, self._link_flags, tf.__version__)
         digest = hashlib.sha256(repr((inputs, platform.machine(), platform.libc_ver())).encode()).hexdigest()
         return str(cached_file(Path("config_ops", digest[:16], f"{self._name}.so"), self._build))
@@ -59,16 +58,13 @@ class OpCodeCompiler:
         return _loaded(self.get_lib_filename())
 
     def _build(self, library: Path) -> None:
-        from returnn_tf.native.build import call_compiler
-
         log.info(f"Compiling the config's op {self._name}, once.")
         flags = ["-shared", "-fPIC", "-O2", "-DNDEBUG", "-w", *tf.sysconfig.get_compile_flags(), *self._flags]
         with atomic_path(library) as scratch:
             arguments = [*flags, "-", "-o", str(scratch), *tf.sysconfig.get_link_flags(), *self._link_flags]
             result = call_compiler(arguments, code=self._code)
             if result.returncode != 0:
-                lines = result.stderr.replace("<stdin>:", "line ").splitlines() or [f"exit status {result.returncode}"]
-                cause = next((line for line in lines if "error" in line), lines[-1])
+                cause = first_error(result).replace("<stdin>:", "line ")
                 raise UserError(f"The op {self._name} does not compile with TensorFlow {tf.__version__}: {cause}")
 
 

@@ -5,18 +5,17 @@ from __future__ import annotations
 import hashlib
 import os
 import platform
-import shlex
 import shutil
-import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from returnn_tf.errors import UserError, cause_of, suggest
-from returnn_tf.files import atomic_path, require_writable, write_text
+from returnn_tf.errors import UserError, suggest
+from returnn_tf.files import atomic_path, write_text
 from returnn_tf.log import log
+from returnn_tf.toolchain import cached_file, call_compiler, first_error
 
 _PACKAGE = Path(__file__).resolve().parent.parent
 SOURCES = _PACKAGE / "native_ops" if (_PACKAGE / "native_ops").is_dir() else _PACKAGE.parent / "native_ops"
@@ -38,19 +37,6 @@ def find_library(name: str = ALL_OPS) -> Path:
     if (SOURCES / name).is_file():
         return SOURCES / name
     return cached_file(Path(fingerprint(), name), lambda library: build_libraries(library.parent))
-
-
-def cached_file(relative: Path, make: Callable[[Path], None]) -> Path:
-    """That file of the cache. If it is missing, `make` gets its path and must write it."""
-    if os.path.isfile(cached := _user_cache() / relative):
-        return cached
-    try:
-        cached = cached if _is_writable(cached) else _temporary_cache() / relative
-        if not cached.is_file():
-            make(cached)
-    except OSError as error:
-        raise UserError(f"Cannot make {relative.name}: {cause_of(error)}. Set TMPDIR to a folder with room.") from None
-    return cached
 
 
 def export_libraries(op: str, listing: Path | None) -> None:
@@ -99,27 +85,10 @@ def _link(name: str, objects: Sequence[str], scratch: Path) -> Path:
     return scratch / name
 
 
-def call_compiler(
-    arguments: Sequence[str], *, folder: Path | None = None, code: str = ""
-) -> subprocess.CompletedProcess[str]:
-    """Runs the user's C++ compiler, with `code` as its standard input."""
-    compiler = shlex.split(os.environ.get("CXX", "")) or ["c++"]
-    try:
-        return subprocess.run(
-            [*compiler, *arguments], cwd=folder, input=code, capture_output=True, text=True, errors="replace"
-        )
-    except OSError as error:
-        raise UserError(
-            f"Cannot run the C++ compiler {compiler[0]}: {error.strerror}. Install g++ or clang++, or set CXX."
-        ) from None
-
-
 def _compile_or_fail(arguments: Sequence[str], folder: Path) -> None:
     result = call_compiler(arguments, folder=folder)
     if result.returncode != 0:
-        lines = result.stderr.strip().splitlines() or [f"exit status {result.returncode}"]
-        cause = next((line for line in lines if "error" in line), lines[-1])
-        raise UserError(f"{result.args[0]} cannot build the native ops: {cause}")
+        raise UserError(f"{result.args[0]} cannot build the native ops: {first_error(result)}")
 
 
 def _publish(library: Path, folder: Path) -> Path:
@@ -135,25 +104,3 @@ def fingerprint(*more: object) -> str:
         if path.parent.name != "cuda":
             digest.update(path.name.encode() + path.read_bytes())
     return digest.hexdigest()[:16]
-
-
-def _user_cache() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "returnn_tf")
-
-
-def _is_writable(file: Path) -> bool:
-    if file.parts[0] == "~":  # this user has no home
-        return False
-    try:
-        require_writable(file)
-    except UserError:
-        return False
-    return True
-
-
-def _temporary_cache() -> Path:
-    folder = Path(tempfile.gettempdir(), f"returnn_tf-{os.getuid()}")
-    folder.mkdir(mode=0o700, exist_ok=True)
-    if folder.lstat().st_uid != os.getuid():  # we would run whatever its owner puts there
-        raise UserError(f"{folder} belongs to another user. Set XDG_CACHE_HOME to a folder that you can write.")
-    return folder

@@ -12,7 +12,8 @@ from pathlib import Path
 from returnn_tf.errors import UserError
 from returnn_tf.files import atomic_path
 from returnn_tf.log import log
-from returnn_tf.native.build import SOURCES, cached_file, fingerprint
+from returnn_tf.native.build import SOURCES, fingerprint
+from returnn_tf.toolchain import cached_file, first_error
 
 Capability = tuple[int, int]  # a GPU's compute capability, such as (9, 0)
 
@@ -54,8 +55,7 @@ def run_nvcc(*arguments: str | Path) -> str:
     except OSError as error:
         raise UserError(f"Cannot run {nvcc}: {error.strerror}.") from None
     if result.returncode != 0:
-        lines = result.stderr.strip().splitlines() or [f"exit status {result.returncode}"]
-        cause = next((line for line in lines if "error" in line or "undefined" in line), lines[-1])
+        cause = first_error(result, words=("error", "undefined"))
         raise UserError(f"{nvcc} cannot build the CUDA kernel: {cause}")
     return result.stdout + result.stderr
 

@@ -19,8 +19,9 @@ from returnn_tf.errors import UserError, suggest
 from returnn_tf.files import write_text
 from returnn_tf.log import log
 from returnn_tf.native import library
-from returnn_tf.native.build import cached_file, fingerprint
+from returnn_tf.native.build import fingerprint
 from returnn_tf.native.cuda_build import Capability, cuda_library
+from returnn_tf.toolchain import cached_file
 
 _VARIABLE = "RETURNN_TF_GPU_LSTM"
 _CHOICES = {"cuda": "our CUDA kernel", "cudnn": "cuDNN", "stock": "TensorFlow's stock ops"}  # the best comes first

@@ -20,6 +20,7 @@ from returnn_tf.errors import Place, UserError
 from returnn_tf.files import atomic_path, write_text
 from returnn_tf.log import log, start_logging
 from returnn_tf.native import build
+from returnn_tf.toolchain import cached_file
 from tests.datasets.corpora import tags
 from tests.engine.runs import ROOT, history, run, saved, write_config
 
@@ -179,7 +180,7 @@ def test_without_a_usable_home_the_cache_is_in_the_temporary_folder(home, monkey
     monkeypatch.delenv("XDG_CACHE_HOME", raising=False)
     monkeypatch.setattr("os.path.expanduser", lambda path: path.replace("~", home))
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
-    assert build.cached_file(Path("file"), Path.touch) == tmp_path / f"returnn_tf-{os.getuid()}" / "file"
+    assert cached_file(Path("file"), Path.touch) == tmp_path / f"returnn_tf-{os.getuid()}" / "file"
     assert len(os.listdir()) == 1
 
 
