@@ -22,7 +22,7 @@ def configure_tensorflow(config: Config) -> None:
     with quiet_tensorflow():
         import tensorflow as tf
 
-        _optimize_graphs_briefly()
+        _set_hidden_options()
         with contextlib.suppress(RuntimeError):  # TensorFlow has run already, and these are fixed
             if device == "cpu":
                 tf.config.set_visible_devices([], "GPU")
@@ -76,18 +76,19 @@ def quiet_tensorflow() -> Iterator[None]:
         logging.getLogger("tensorflow").setLevel(logging.ERROR)
 
 
-def _optimize_graphs_briefly() -> None:
-    """Grappler's second round finds next to nothing in a graph that our passes have seen, and takes as long.
-
-    Its memory pass and its MLIR passes need static shapes, and its selector needs Keras' layers.
-    """
+def _set_hidden_options() -> None:
+    """Those that tf.config does not offer."""
     import tensorflow as tf
-    from tensorflow.python.eager import context  # tf.config.optimizer has no such option
+    from tensorflow.python.eager import context
 
     options = tf.compat.v1.ConfigProto()
+    options.experimental.disable_thread_spinning = True  # idle threads would hold the cores that our kernels need
     passes = options.graph_options.rewrite_options
-    passes.meta_optimizer_iterations, passes.memory_optimization = passes.ONE, passes.NO_MEM_OPT
-    passes.implementation_selector, passes.disable_tfg_optimizer = passes.OFF, True
+    # Grappler's second round finds next to nothing in a graph that our passes have seen, and takes as long.
+    passes.meta_optimizer_iterations = passes.ONE
+    # Its memory pass and its MLIR passes need static shapes, and its selector needs Keras' layers.
+    passes.memory_optimization, passes.disable_tfg_optimizer = passes.NO_MEM_OPT, True
+    passes.implementation_selector = passes.OFF
     context.context()._config = context.context()._config or options
 
 
