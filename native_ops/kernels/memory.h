@@ -4,7 +4,6 @@
 #include <sys/mman.h>
 
 #include <memory>
-#include <new>
 
 #include "kernels/rows.h"
 
@@ -18,21 +17,16 @@ inline void prefer_huge_pages(void* data, size_t bytes) {
   if (begin < end) madvise(reinterpret_cast<void*>(begin), end - begin, MADV_HUGEPAGE);
 }
 
-// Floats that start on a cache line, and are not initialised.
+// Floats that start on a cache line, and are not initialised. The line is found by hand: glibc's aligned allocation
+// often cannot reuse the block that it gave for the same size before, so the heap would grow with each batch.
 class Buffer {
  public:
-  explicit Buffer(Index count) : data_(new (kAlignment) float[count]) {
-    prefer_huge_pages(get(), count * sizeof(float));
-  }
+  explicit Buffer(Index count) : block_(new float[count + kLine]) { prefer_huge_pages(get(), count * sizeof(float)); }
 
-  float* get() const { return data_.get(); }
+  float* get() const { return block_.get() + -(reinterpret_cast<uintptr_t>(block_.get()) / sizeof(float)) % kLine; }
 
  private:
-  static constexpr std::align_val_t kAlignment{kLine * sizeof(float)};
-  struct Free {
-    void operator()(float* data) const { operator delete[](data, kAlignment); }
-  };
-  std::unique_ptr<float[], Free> data_;
+  std::unique_ptr<float[]> block_;
 };
 
 }  // namespace returnn_tf
