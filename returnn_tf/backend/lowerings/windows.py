@@ -31,7 +31,7 @@ def _convolve(op: Convolve, environment: Environment, x: Named, filters: Named) 
     else:
         parts = zip(tf.split(images, op.groups, -1), tf.split(weights, op.groups, -1), strict=True)
         result = tf.concat([tf.nn.convolution(*part, strides, "VALID", dilations=dilations) for part in parts], -1)
-    return _named(result[skips], x, rows, op.slidings, op.filter_dims[-1:])
+    return _named(result[skips] if skips else result, x, rows, op.slidings, op.filter_dims[-1:])
 
 
 def _depthwise(images: tf.Tensor, weights: tf.Tensor, channels: int, stride: int, dilations: list[int]) -> tf.Tensor:
@@ -56,17 +56,17 @@ def _pool(op: Pool, _: Environment, x: Named) -> Named:
         pooled = (tf.nn.max_pool if op.mode == "max" else tf.nn.avg_pool)(images, sizes, strides, "VALID")
     else:
         pooled = tf.nn.pool(images, sizes, op.mode.upper(), padding="VALID", dilations=dilations)
-    return _named(pooled[skips], x, rows, op.slidings, channels)
+    return _named(pooled[skips] if skips else pooled, x, rows, op.slidings, channels)
 
 
 def _steps(slidings: Sequence[Sliding], *, one_stride: bool = False) -> tuple[list[int], list[int], tuple[slice, ...]]:
-    """Strides, dilations, and the slice that does the striding where TensorFlow will not.
+    """Strides, dilations, and the slices that do the striding where TensorFlow will not, or else none.
 
     It takes no strides with dilations, and some of its ops take only `one_stride` for all axes.
     """
     strides, dilations = [sliding.stride for sliding in slidings], [sliding.dilation for sliding in slidings]
     if set(dilations) == {1} and not (one_stride and len(set(strides)) > 1):
-        return strides, dilations, (slice(None),)
+        return strides, dilations, ()
     return [1] * len(strides), dilations, (slice(None), *(slice(None, None, stride) for stride in strides))
 
 
