@@ -13,10 +13,10 @@ struct Strip {
 };
 
 // They are of nearly equal height, since a flat one at the end would be slow.
-template <typename Action>
+template <int kHeight = kTileRows, typename Action>
 ALWAYS_INLINE void for_strips(Index rows, const Action& action) {
-  for (Index row = 0, index = 0, count = ceil_div(rows, kTileRows); index < count; ++index) {
-    const Index height = count - index > kTileRows ? kTileRows : ceil_div(rows - row, count - index);
+  for (Index row = 0, index = 0, count = ceil_div(rows, kHeight); index < count; ++index) {
+    const Index height = count - index > kHeight ? kHeight : ceil_div(rows - row, count - index);
     action(Strip{row, height, index, count});
     row += height;
   }
@@ -32,8 +32,9 @@ ALWAYS_INLINE void stream_strip(const BlockProduct& p, Index first_row, Strip st
 
 void multiply(const BlockProduct& p) {
   const bool is_dense = p.a_step == 1 && p.b.step == kPanelWidth;
+  constexpr int kHeight = 6;  // with 32 registers, such tiles are two panels wide, and load least for each product
   Ahead ahead;
-  for_strips(p.rows, [&](Strip strip) {
+  for_strips<kHeight>(p.rows, [&](Strip strip) {
     (is_dense ? multiply_strip<Access::kDense> : multiply_strip<Access::kStrided>)(p, strip.row, strip.rows, ahead);
   });
 }
