@@ -1,4 +1,4 @@
-// Functions of single elements, and the energy of additive attention.
+// Functions of single elements, gating, and the energy of additive attention.
 #pragma once
 
 #include "simd/simd.h"
@@ -40,6 +40,19 @@ void activation_gradient(Activation kind, const float* seen, const float* d_y, I
         return d * gate * (1.0f + x * (1.0f - gate));
       });
   }
+}
+
+void gate(const float* x, Index width, float* y) {
+  for_vectors(width, [=](Index i, Index n) { store(y + i, load(x + i, n) * sigmoid(load(x + width + i, n)), n); });
+}
+
+void gate_gradient(const float* x, const float* d_y, Index width, float* d_x) {
+  for_vectors(width, [=](Index i, Index n) {
+    const Floats value = load(x + i, n), opening = sigmoid(load(x + width + i, n));
+    const Floats d_value = load(d_y + i, n) * opening;
+    store(d_x + i, d_value, n);
+    store(d_x + width + i, d_value * value * (1.0f - opening), n);
+  });
 }
 
 float additive_energy(const float* key, const float* query, const float* v, Index width) {

@@ -81,6 +81,9 @@ struct Simd {
   void (*activate)(Activation, const float* x, Index width, float* y);
   // `seen` is x for swish, and y for the others.
   void (*activation_gradient)(Activation, const float* seen, const float* d_y, Index width, float* d_x);
+  // The first half of x times the sigmoid of the second. x and d_x are twice as wide as y.
+  void (*gate)(const float* x, Index width, float* y);
+  void (*gate_gradient)(const float* x, const float* d_y, Index width, float* d_x);
   // v . tanh(key + query)
   float (*additive_energy)(const float* key, const float* query, const float* v, Index width);
   // Adds to the three gradients.

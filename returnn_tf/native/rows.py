@@ -16,6 +16,13 @@ def activate(x: tf.Tensor, name: str) -> tf.Tensor:
     return ops.activate_swish(x) if name == "silu" else ops.activate(x, ACTIVATIONS.index(name))
 
 
+def gate_halves(x: tf.Tensor) -> tf.Tensor:
+    """The first half of the last axis times the sigmoid of the second."""
+    y = library.ops().gate_halves(x)
+    y.set_shape([*x.shape[:-1], x.shape[-1] and x.shape[-1] // 2])
+    return y
+
+
 def layer_norm(x: tf.Tensor, scale: tf.Tensor, bias: tf.Tensor, epsilon: float) -> tf.Tensor:
     return library.ops().row_norm(x, scale, bias, epsilon)
 
@@ -45,6 +52,11 @@ def _activation_gradient(op: tf.Operation, d_y: tf.Tensor) -> Gradients:
 @tf.RegisterGradient("ActivateSwish")
 def _swish_gradient(op: tf.Operation, d_y: tf.Tensor) -> Gradients:
     return [library.ops().activate_grad(op.inputs[0], d_y, ACTIVATIONS.index("silu"))]
+
+
+@tf.RegisterGradient("GateHalves")
+def _gate_gradient(op: tf.Operation, d_y: tf.Tensor) -> Gradients:
+    return [library.ops().gate_halves_grad(op.inputs[0], d_y)]
 
 
 @tf.RegisterGradient("RowNorm")

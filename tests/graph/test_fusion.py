@@ -132,6 +132,23 @@ def test_a_trained_lstm_projects_for_itself(unit, direction, units):
     assert_close(fused.gradients(sequences), stock.gradients(sequences), 1e-4)
 
 
+@pytest.mark.parametrize(
+    ("options", "gates"),
+    [({}, 1), ({"activation": "tanh"}, 0), ({"gate_activation": "tanh"}, 0)],
+    ids=["plain", "with an activation", "with another gate"],
+)
+def test_a_gated_linear_unit_is_one_kernel(options, gates):
+    network = {
+        "halves": linear("data", 38),
+        "gated": {"class": "gating", "from": "halves", "activation": "identity", **options},
+        "output": {"class": "softmax", "from": ["gated", "halves"], "loss": "ce"},
+    }
+    fused, stock = (Net(network, mode=Mode(score=True), native=native) for native in (True, False))
+    assert primitives(score_results(fused.network.scores), differentiated=True)["Gate"] == gates
+    sequences = fused.sequences([5, 1, 0, 7])
+    assert_close(fused.gradients(sequences), stock.gradients(sequences), 1e-4)
+
+
 def test_a_penalty_stores_no_squares():
     net = Net(ENCODER, mode=Mode(score=True))
     assert primitives({"objective": net.network.objective()}, differentiated=True)["SumOfSquares"] == 2  # W and b

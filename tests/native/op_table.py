@@ -92,6 +92,17 @@ row("ActivateSwish", "BF", lambda m: [m("BF")])(lambda x: [x * sigmoid(x)])
 row("ActivateGrad", "BF", lambda m: [m("BF"), m("BF"), ints(1)])(lambda y, d_y, kind: [d_y * SLOPES[int(kind)](y)])
 
 
+@row("GateHalves", "BN", lambda m: [m("BG")])
+def gate_halves(x):
+    value, gate = tf.split(x, 2, -1)
+    return [value * tf.sigmoid(gate)]
+
+
+@row("GateHalvesGrad", "BN", lambda m: [m("BG"), np.tile(m("BN"), 2)])
+def _(x, d_y):
+    return by_autodiff(gate_halves, [x], d_y)
+
+
 @row("RowNorm", "BF", lambda m: [*m.all("BF F F"), m("")])
 def layer_norm(x, scale, bias, epsilon):
     return [

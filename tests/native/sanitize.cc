@@ -152,6 +152,9 @@ private:
     const auto kind = Activation(random_() % 4);
     activate(kind, r * f, x, y);
     activation_gradient(kind, r * f, x, y, y);
+    float* halves = floats(2 * r * f);
+    gate(r, f, halves, y);
+    gate_gradient(r, f, halves, y, halves);
     const LayerNorm norm = {r, f, x, floats(f), 1e-6};
     layer_norm(norm, floats(f), y);
     layer_norm_gradients(norm, y, y, floats(f), floats(f));

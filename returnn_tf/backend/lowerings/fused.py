@@ -87,6 +87,12 @@ def _layer_norm(op: fused.LayerNorm, _: Environment, x: Named, scale: Named, bia
     return Named(rows.layer_norm(x.tensor, scale.tensor, bias.tensor, op.epsilon), x.dims)
 
 
+@lowering(fused.Gate)
+def _gate(op: fused.Gate, _: Environment, x: Named) -> Named:
+    x = _with_last(x, op.dim)
+    return Named(rows.gate_halves(x.tensor), x.replacing(op.dim, op.out))
+
+
 @lowering(fused.SumOfSquares)
 def _sum_of_squares(op: fused.SumOfSquares, _: Environment, x: Named) -> Named:
     return Named(2 * tf.nn.l2_loss(x.tensor), ())

@@ -19,6 +19,7 @@ _RULES: tuple[Rule, ...] = (
     search.choose_in_one_pass,
     caches.read_histories_by_index,
     rows.fuse_layer_norm,
+    rows.fuse_gate,
     rows.fuse_sum_of_squares,
     rows.fuse_label_scores,
     attention.fuse_additive_energy,

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from returnn_tf.graph.fusion.rewriting import Rewriting, axes, is_a, is_float32
+from returnn_tf.graph.fusion.rewriting import Rewriting, axes, is_a, is_float32, unviewed
 from returnn_tf.graph.node import Node, Wire, ancestors, apply
 from returnn_tf.graph.primitives.arithmetic import Elementwise, Reduce, Softmax, Standardize
-from returnn_tf.graph.primitives.fused import LabelScores, LayerNorm, SumOfSquares
-from returnn_tf.graph.primitives.layout import Gather
+from returnn_tf.graph.primitives.fused import Gate, LabelScores, LayerNorm, SumOfSquares
+from returnn_tf.graph.primitives.layout import Gather, Slice
 from returnn_tf.tensor import Dim
 
 
@@ -21,6 +21,21 @@ def fuse_layer_norm(node: Node, graph: Rewriting) -> list[Wire] | None:
         return None
     operands = standardized.node.inputs[0], scale, bias
     return [apply(LayerNorm(op.dims[0], op.epsilon), *(graph[wire] for wire in operands))]
+
+
+def fuse_gate(node: Node, graph: Rewriting) -> list[Wire] | None:
+    """The first half of an axis times the sigmoid of the second."""
+    if node.op != Elementwise("multiply") or not is_float32(node):
+        return None
+    value, opening = map(unviewed, node.inputs)
+    if not is_a(opening, Elementwise, name="sigmoid"):
+        return None
+    first, second = value.node, unviewed(opening.node.inputs[0]).node
+    match first.op:
+        case Slice(dim, half, start=0, step=1) if half.size and dim.size == 2 * half.size:
+            if second.op == Slice(dim, half, half.size) and second.inputs[0] == first.inputs[0]:
+                return [apply(Gate(dim, half), graph[first.inputs[0]])]
+    return None
 
 
 def fuse_sum_of_squares(node: Node, graph: Rewriting) -> list[Wire] | None:

@@ -86,6 +86,17 @@ class LayerNorm(Primitive):
 
 
 @dataclass(frozen=True)
+class Gate(Primitive):
+    """(x) -> the first half of `dim` times the sigmoid of the second."""
+
+    dim: Dim
+    out: Dim
+
+    def infer(self, *operands: Data) -> Data:
+        return operands[0].renamed({self.dim: self.out})
+
+
+@dataclass(frozen=True)
 class SumOfSquares(Primitive):
     """(x) -> one number."""
 
