@@ -1,7 +1,6 @@
 #include "kernels/lstm_steps.h"
 
 #include <algorithm>
-#include <cstring>
 
 #include "kernels/machine.h"
 
@@ -38,22 +37,9 @@ double step_work(Index rows, Index units) { return (rows + 2.0) * units * kGates
 Index packed_recurrent_size(Index units) { return kGates * units * round_up(units, vector_size()); }
 
 void pack_recurrent_weights(Team& team, Index n, const float* w, float* packed) {
-  constexpr Index kQuad = 4, kRows = 16;
-  const Index lanes = vector_size();
-  team.run(ceil_div(n, kRows), 8.0 * kGates * n * n, [&](Index task) {
-    for (Index gate = 0; gate < kGates; ++gate) {
-      for (Index unit = 0; unit < n; unit += lanes) {
-        for (Index k = task * kRows; k < std::min(n, (task + 1) * kRows); ++k) {
-          const float* source = w + (k * kGates + gate) * n + unit;
-          float* target = packed + unit * kGates * n + ((gate / 2 * n + k) * 2 + gate % 2) * lanes;
-          if (unit + lanes <= n) {
-            for (Index i = 0; i < lanes; i += kQuad) std::memcpy(target + i, source + i, kQuad * sizeof(float));
-          } else {
-            std::fill(std::copy_n(source, n - unit, target), target + lanes, 0.0f);
-          }
-        }
-      }
-    }
+  team.run(ceil_div(n, kTaskUnits), kCopyWork * kGates * n * n, [&](Index task) {
+    const Index unit = task * kTaskUnits;
+    active_simd().cut_into_gate_panels(w + unit, n, std::min(kTaskUnits, n - unit), packed + unit * kGates * n);
   });
 }
 

@@ -10,7 +10,6 @@ namespace {
 
 constexpr Index kTaskRows = 1024;  // enough to pay for the packing
 constexpr Index kFewRows = 128;    // they would spend much of their time waiting for the weights
-constexpr double kCopyWork = 8;    // moving a float, in multiply-adds
 
 Factor block_of(const Factor& b, Index k, Index column, Index max_depth, Index max_columns) {
   return {b.transposed ? b.rows.from(column, k) : b.rows.from(k, column), std::min(max_depth, b.depth - k),
@@ -31,9 +30,10 @@ Panels pack(const Simd& simd, const Factor& b, float* panels) {
 }
 
 void pack_whole(Team& team, const Simd& simd, const Factor& b, float* panels) {
-  team.run(ceil_div(b.columns, kBlockColumns), kCopyWork * b.depth * b.columns, [&](Index task) {
-    const Index column = task * kBlockColumns;
-    pack(simd, block_of(b, 0, column, b.depth, kBlockColumns), panels + column * b.depth);
+  const Index width = 2 * simd.panel_width;
+  team.run(ceil_div(b.columns, width), kCopyWork * b.depth * b.columns, [&](Index task) {
+    const Index column = task * width;
+    pack(simd, block_of(b, 0, column, b.depth, width), panels + column * b.depth);
   });
 }
 

@@ -20,6 +20,7 @@ struct Factor {
 
 // A product packs one block of the right factor at a time, which stays in the second cache level while the rows pass.
 constexpr Index kBlockDepth = 512, kBlockColumns = 192;
+constexpr double kCopyWork = 8;  // moving a float, in multiply-adds
 
 // The size of the fewest equal parts that are no larger than `limit`.
 inline Index even_part(Index size, Index limit) { return ceil_div(size, ceil_div(size, limit)); }

@@ -35,7 +35,7 @@ ALWAYS_INLINE void transpose_square(InRows source, float* target, Index stride) 
 }
 
 void transpose(InRows source, Index rows, Index columns, float* target, Index stride) {
-  constexpr Index kAhead = 2 * kLine;
+  constexpr Index kAhead = 4 * kLine;
   const Index whole_rows = rows / kLanes * kLanes, whole_columns = columns / kLanes * kLanes;
   for (Index line = 0; line < whole_columns; line += kLine) {
     for (Index row = 0; row < whole_rows; row += kLanes) {
@@ -56,7 +56,7 @@ void transpose(InRows source, Index rows, Index columns, float* target, Index st
 }
 
 void cut_into_panels(InRows source, Index rows, Index columns, float* panels) {
-  constexpr Index kAhead = 8;
+  constexpr Index kAhead = 16;
   for (Index k = 0; k < rows; ++k) {
     const float *row = source[k], *later = source[at_most(k + kAhead, rows - 1)];
     for (Index column = 0; column < columns; column += kPanelWidth) {
@@ -66,6 +66,20 @@ void cut_into_panels(InRows source, Index rows, Index columns, float* panels) {
       store(target, load(row + column, left));
       store(target + kLanes, left > kLanes ? load(row + column + kLanes, left - kLanes) : Floats{});
     }
+  }
+}
+
+void cut_into_gate_panels(const float* w, Index depth, Index units, float* panels) {
+  constexpr Index kAhead = 12;
+  for (Index k = 0; k < depth; ++k) {
+    const float *row = w + k * 4 * depth, *later = w + at_most(k + kAhead, depth - 1) * 4 * depth;
+    for_vectors(units, [&](Index unit, Index count) INLINED {
+      UNROLLED for (int gate = 0; gate < 4; ++gate) {
+        float* target = panels + unit * 4 * depth + (gate / 2 * depth + k) * kPanelWidth + gate % 2 * kLanes;
+        fetch(later + gate * depth + unit);
+        store(target, load(row + gate * depth + unit, count));
+      }
+    });
   }
 }
 

@@ -62,6 +62,8 @@ struct Simd {
   void (*multiply_streaming)(const BlockProduct&, Index part);
   // Into dense panels. The last one is filled up with zeros.
   void (*cut_into_panels)(InRows source, Index rows, Index columns, float* panels);
+  // Some of the units of w [depth, 4 * depth], into the layout that `Recurrence` describes.
+  void (*cut_into_gate_panels)(const float* w, Index depth, Index units, float* panels);
   // target[column * stride + row] = source[row][column], for a few rows
   void (*transpose)(InRows source, Index rows, Index columns, float* target, Index stride);
   // results[rows] = matrix @ vector
