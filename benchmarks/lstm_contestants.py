@@ -43,6 +43,7 @@ def ours(case: Case) -> Trial:
 
     from returnn_tf.allocator import keep_freed_memory
     from returnn_tf.backend import Environment, lower
+    from returnn_tf.backend.calls import direct_call
     from returnn_tf.config import Config
     from returnn_tf.graph.program import Program
     from returnn_tf.network import Mode, compile_network
@@ -64,9 +65,9 @@ def ours(case: Case) -> Trial:
         y = lower(program.wires, Environment(feed, native_ops, differentiated=case.training, frozen=frozen))["y"]
         return tf.gradients(y, [x, *read.values()], d_y) if case.training else [y]
 
-    # Traced for any number of frames and sequences, as the engine does it.
+    # Traced for any number of frames and sequences, and called, as the engine does it.
     specs = tf.TensorSpec([None, None, case.inputs]), tf.TensorSpec([None], tf.int32), tf.TensorSpec([None] * 3)
-    function = tf.function(layer, autograph=False).get_concrete_function(*specs)
+    function = direct_call(tf.function(layer, autograph=False).get_concrete_function(*specs))
     tensors = [tf.constant(array) for array in (arrays.x.swapaxes(0, 1), case.lengths, arrays.d_y)]
 
     def digest(result: tf.Tensor) -> float:

@@ -10,6 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from returnn_tf.backend import Environment, lower
+from returnn_tf.backend.calls import direct_call
 from returnn_tf.backend.checks import explained_failures
 from returnn_tf.backend.model import Model
 from returnn_tf.backend.randomness import seeded_draws
@@ -73,6 +74,7 @@ class Runner:
         specs = [tf.TensorSpec([dim.size for dim in op.data.dims], op.data.dtype) for op in self._inputs]
         with without_garbage_collection():
             self.function = tf.function(run, autograph=False).get_concrete_function(tf.TensorSpec([], tf.int64), *specs)
+        self._call = direct_call(self.function)
 
     def __call__(
         self,
@@ -98,7 +100,7 @@ class Runner:
         tensors = [tf.constant(array(op), op.data.dtype) for op in self._inputs]
         with explained_failures(tags), tf.device(self._device) if self._device else nullcontext():
             try:
-                outputs = self.function(tf.constant(seed, tf.int64), *tensors)
+                outputs = self._call(tf.constant(seed, tf.int64), *tensors)
             except tf.errors.InvalidArgumentError as error:
                 if f"[{_NOT_FINITE}]" in error.message:
                     raise NonFiniteLoss from None
