@@ -25,21 +25,18 @@ void fill_masked_frames(Team& team, const Lstm& lstm, const Schedule& schedule, 
   });
 }
 
-// `packed` is null for a single step, where a packed copy of the weights would not pay.
-void run_storing(Team& team, const Lstm& lstm, const Schedule& schedule, const float* packed, const float* x,
-                 LstmFrames<float> out) {
+void run_steps(Team& team, const Lstm& lstm, const Schedule& schedule, const float* x, LstmFrames<float> out) {
   const Index n = lstm.units;
   const RowList terms(x, kGates * n, schedule.frames);
   const RowList gates(out.gates, kGates * n, schedule.frames), y(out.y, n, schedule.frames),
       c(out.c, n, schedule.frames);
   const RowList previous_y = schedule.previous(lstm.y0, y.all()), previous_c = schedule.previous(lstm.c0, c.all());
-  Frames frames = {terms.all(), previous_y.all(), previous_c.all(), gates.all(), y.all(), c.all()};
-  if (!packed) {
-    multiply(team, schedule.rows(0), previous_y.all(), {RowList(lstm.w, kGates * n, n).all(), n, kGates * n},
-             terms.all(), gates.all());
-    frames.terms = gates.all();
-  }
-  for (Index step = 0; step < schedule.steps(); ++step) advance(team, schedule, step, n, packed, frames);
+  const Frames frames = {terms.all(), previous_y.all(), previous_c.all(), gates.all(), y.all(), c.all()};
+  if (schedule.steps() == 1) return advance_once(team, schedule.rows(0), n, lstm.w, frames);
+  const Buffer packed(packed_recurrent_size(n));
+  pack_recurrent_weights(team, n, lstm.w, packed.get());
+  SingleSequence single;
+  for (Index step = 0; step < schedule.steps(); ++step) advance(team, schedule, step, n, packed.get(), frames, single);
 }
 
 }  // namespace
@@ -47,13 +44,7 @@ void run_storing(Team& team, const Lstm& lstm, const Schedule& schedule, const f
 void lstm_forward(const Lstm& lstm, const float* x, LstmFrames<float> out, float* last_c) {
   const Schedule schedule(lstm);
   Team team;
-  if (schedule.steps() == 1) {
-    run_storing(team, lstm, schedule, nullptr, x, out);
-  } else if (schedule.steps() > 1) {
-    const Buffer packed(packed_recurrent_size(lstm.units));
-    pack_recurrent_weights(team, lstm.units, lstm.w, packed.get());
-    run_storing(team, lstm, schedule, packed.get(), x, out);
-  }
+  if (schedule.steps() > 0) run_steps(team, lstm, schedule, x, out);
   fill_masked_frames(team, lstm, schedule, out, last_c);
 }
 
@@ -72,7 +63,8 @@ void lstm_backward(const Lstm& lstm, LstmFrames<const float> forward, const floa
   const GradientFrames frames = {previous_c.all(), gates.all(),     c.all(),        d_outputs.all(),
                                  d_gates.all(),    d_state_y.all(), d_state_c.all()};
   const TransposedWeights w(team, lstm, schedule.steps());
-  for (Index step = schedule.steps() - 1; step >= 0; --step) retreat(team, schedule, step, w.factor(), frames);
+  SingleSequence single;
+  for (Index step = schedule.steps() - 1; step >= 0; --step) retreat(team, schedule, step, w.factor(), frames, single);
 
   const RowList previous_y = schedule.previous(lstm.y0, RowList(forward.y, n, schedule.frames).all());
   weight_gradients(team, {{previous_y.all(), n, d.w}}, {d_gates.all(), d_gates.size(), kGates * n}, nullptr);

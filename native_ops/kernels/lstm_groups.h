@@ -10,8 +10,6 @@
 
 namespace returnn_tf {
 
-inline bool stays_cached(Index floats) { return floats <= 3 * cache_size() / 2; }
-
 // A `Pass` is made of the schedule of some sequences and `arguments`. Each proceed(team) does a little of its work,
 // until is_done(). `whole` is the schedule of all sequences.
 template <typename Pass, typename... Arguments>

@@ -7,14 +7,15 @@
 namespace returnn_tf {
 namespace {
 
-constexpr Index kTaskUnits = 32;  // a multiple of every vector size
+constexpr Index kTaskUnits = 32;       // a multiple of every vector size
+constexpr Index kRetreatDepth = 1024;  // at a time, so that a strip of rows stays in the first cache level
 
 Index vector_size() { return active_simd().panel_width / 2; }
 
 // The rows and units of one task of a step.
 struct Part {
   Index row, rows, unit, units;
-  bool backwards;
+  bool backwards = false;
 };
 
 // A part has up to `width` units. Odd steps run backwards, and so begin with the weights that are still in the cache.
@@ -27,6 +28,45 @@ void for_parts(Team& team, Index rows, Index units, Index width, Index step, con
     task(Part{row, rows * (i / blocks + 1) / groups - row, unit, std::min(width, units - unit), backwards});
   };
   team.run(groups * blocks, step_work(rows, units), part, backwards);
+}
+
+// `first` is the step's first frame.
+Cells cells_of(const Frames& frames, Index first, Index n, Part part) {
+  const auto of = [&](auto rows) { return rows.from(first + part.row, part.unit); };
+  return {part.rows,        part.units,   n,           of(frames.terms), of(frames.previous_c),
+          of(frames.gates), of(frames.c), of(frames.y)};
+}
+
+CellGradients cells_of(const GradientFrames& frames, Index first, Index n, Part part) {
+  const auto of = [&](auto rows) { return rows.from(first + part.row, part.unit); };
+  const OutRows d_y = frames.d_state_y.from(part.row, part.unit), d_c = frames.d_state_c.from(part.row, part.unit);
+  return {part.rows,      part.units, n,   of(frames.previous_c), of(frames.gates), of(frames.c),
+          of(frames.d_y), d_y,        d_c, of(frames.d_gates)};
+}
+
+void advance_single(Team& team, Index frame, Index n, const float* packed, const Frames& frames,
+                    SingleSequence& single) {
+  const Factor w = {{}, n, packed_recurrent_size(n) / n, false, packed};
+  const float *terms = frames.terms[frame], *y = frames.y[frame];
+  const auto operands = {terms, terms + n, terms + 2 * n, terms + 3 * n, y, frames.previous_c[frame]};
+  single.run(team, {n, w, kGates, frames.previous_y[frame], y, operands},
+             [&](Index unit, Index units, const float* sums) {
+               Cells cells = cells_of(frames, frame, n, {0, 1, unit, units});
+               cells.sums = {&sums};
+               active_simd().lstm_cells(cells);
+             });
+}
+
+void retreat_single(Team& team, Index frame, const Factor& w, const GradientFrames& frames, SingleSequence& single) {
+  const Index n = w.columns;
+  const float* gates = frames.gates[frame];
+  const auto operands = {gates, gates + n, gates + 2 * n, gates + 3 * n, frames.d_y[frame], frames.previous_c[frame]};
+  single.run(team, {n, w, 1, frames.d_gates[frame + 1], frames.d_gates[frame], operands},
+             [&](Index unit, Index units, const float* sums) {
+               CellGradients cells = cells_of(frames, frame, n, {0, 1, unit, units});
+               cells.d_y_from_next_step = {&sums};
+               active_simd().lstm_cell_gradients(cells);
+             });
 }
 
 }  // namespace
@@ -43,22 +83,27 @@ void pack_recurrent_weights(Team& team, Index n, const float* w, float* packed) 
   });
 }
 
-void advance(Team& team, const Schedule& schedule, Index step, Index n, const float* packed, const Frames& frames) {
+void advance(Team& team, const Schedule& schedule, Index step, Index n, const float* packed, const Frames& frames,
+             SingleSequence& single) {
   const Simd& simd = active_simd();
-  for_parts(team, schedule.rows(step), n, team.size() == 1 ? std::max(n, kTaskUnits) : kTaskUnits, step,
-            [&](Part part) {
-              const Index at = schedule.begin(step) + part.row, unit = part.unit;
-              const Cells cells = {part.rows,
-                                   part.units,
-                                   n,
-                                   frames.terms.from(at, unit),
-                                   frames.previous_c.from(at, unit),
-                                   frames.gates.from(at, unit),
-                                   frames.c.from(at, unit),
-                                   frames.y.from(at, unit)};
-              if (!packed) return simd.lstm_cells(cells);
-              simd.lstm_advance(cells, {n, frames.previous_y.from(at, 0), packed + unit * kGates * n, part.backwards});
-            });
+  const Index first = schedule.begin(step), rows = schedule.rows(step);
+  if (rows == 1 && SingleSequence::pays(team, n)) return advance_single(team, first, n, packed, frames, single);
+  for_parts(team, rows, n, team.size() == 1 ? std::max(n, kTaskUnits) : kTaskUnits, step, [&](Part part) {
+    const InRows previous_y = frames.previous_y.from(first + part.row, 0);
+    simd.lstm_advance(cells_of(frames, first, n, part),
+                      {n, second_half(n), previous_y, packed + part.unit * kGates * n, part.backwards});
+  });
+}
+
+void advance_once(Team& team, Index rows, Index n, const float* w, const Frames& frames) {
+  const Simd& simd = active_simd();
+  team.run(ceil_div(n, kTaskUnits), step_work(rows + kCopyWork, n), [&](Index task) {
+    const Index unit = task * kTaskUnits, units = std::min(kTaskUnits, n - unit);
+    const Buffer panels(kGates * kTaskUnits * n);
+    simd.cut_into_gate_panels(w + unit, n, units, panels.get());
+    simd.lstm_advance(cells_of(frames, 0, n, {0, rows, unit, units}),
+                      {n, second_half(n), frames.previous_y, panels.get(), false});
+  });
 }
 
 TransposedWeights::TransposedWeights(Team& team, const Lstm& lstm, Index steps)
@@ -70,28 +115,29 @@ TransposedWeights::TransposedWeights(Team& team, const Lstm& lstm, Index steps)
   factor_.packed = packed_.get();
 }
 
-void retreat(Team& team, const Schedule& schedule, Index step, const Factor& w, const GradientFrames& frames) {
-  const Index n = w.columns;
+void retreat(Team& team, const Schedule& schedule, Index step, const Factor& w, const GradientFrames& frames,
+             SingleSequence& single) {
   const Simd& simd = active_simd();
-  for_parts(team, schedule.rows(step), n, 2 * simd.panel_width, step, [&](Part part) {
-    const Index at = schedule.begin(step) + part.row, unit = part.unit;
-    const Index continued = std::clamp<Index>(schedule.rows(step + 1) - part.row, 0, part.rows);
-    const OutRows d_state_y = frames.d_state_y.from(part.row, unit);
-    const CellGradients cells = {part.rows,
-                                 part.units,
-                                 n,
-                                 frames.previous_c.from(at, unit),
-                                 frames.gates.from(at, unit),
-                                 frames.c.from(at, unit),
-                                 frames.d_y.from(at, unit),
-                                 d_state_y,
-                                 frames.d_state_c.from(part.row, unit),
-                                 frames.d_gates.from(at, unit)};
-    if (continued == 0) return simd.lstm_cell_gradients(cells);
-    const InRows later = frames.d_gates.from(schedule.begin(step + 1) + part.row, 0);
-    simd.lstm_retreat(cells, {continued, w.depth, part.units, later, packed_panels(simd, w, 0, unit), {}, d_state_y},
-                      part.backwards);
-  });
+  const Index n = w.columns, first = schedule.begin(step), rows = schedule.rows(step);
+  const Index next_rows = schedule.rows(step + 1);
+  if (rows == 1 && next_rows == 1 && SingleSequence::pays(team, n)) {
+    retreat_single(team, first, w, frames, single);
+  } else {
+    for_parts(team, rows, n, 2 * simd.panel_width, step, [&](Part part) {
+      const CellGradients cells = cells_of(frames, first, n, part);
+      const Index continued = std::clamp<Index>(next_rows - part.row, 0, part.rows);
+      if (continued == 0) return simd.lstm_cell_gradients(cells);
+      BlockProduct product = {continued,
+                              w.depth,
+                              part.units,
+                              frames.d_gates.from(first + rows + part.row, 0),
+                              packed_panels(simd, w, 0, part.unit),
+                              {},
+                              frames.d_state_y.from(part.row, part.unit)};
+      product.cut = second_half(n);
+      simd.lstm_retreat(cells, product, product.cut ? n : kRetreatDepth, part.backwards);
+    });
+  }
   if (step == 0) multiply(team, schedule.rows(0), frames.d_gates, w, {}, frames.d_state_y);
 }
 

@@ -3,6 +3,7 @@
 
 #include "kernels/lstm_schedule.h"
 #include "kernels/matmul.h"
+#include "kernels/single_sequence.h"
 #include "kernels/team.h"
 
 namespace returnn_tf {
@@ -24,8 +25,12 @@ struct Frames {
   OutRows gates, y, c;
 };
 
-// If `packed` is null, the terms are complete already.
-void advance(Team& team, const Schedule& schedule, Index step, Index units, const float* packed, const Frames& frames);
+// The steps must come in order, all with the same `single`.
+void advance(Team& team, const Schedule& schedule, Index step, Index units, const float* packed, const Frames& frames,
+             SingleSequence& single);
+
+// For an only step, where a packed copy of all weights would not pay.
+void advance_once(Team& team, Index rows, Index units, const float* w, const Frames& frames);
 
 // The recurrent weights as the factor of the way back. They are packed unless there is a single step.
 class TransposedWeights {
@@ -46,6 +51,7 @@ struct GradientFrames {
 };
 
 // The steps must come in falling order. After step 0, the gradients of the state are those of the initial one.
-void retreat(Team& team, const Schedule& schedule, Index step, const Factor& w, const GradientFrames& frames);
+void retreat(Team& team, const Schedule& schedule, Index step, const Factor& w, const GradientFrames& frames,
+             SingleSequence& single);
 
 }  // namespace returnn_tf

@@ -16,6 +16,7 @@ int thread_limit();
 
 // The floats that fit one core's second cache level.
 Index cache_size();
+inline bool stays_cached(Index floats) { return floats <= 3 * cache_size() / 2; }
 
 // Reads the environment again, as on loading. `host_threads` is 0 if the host has no setting.
 extern "C" __attribute__((visibility("default"))) void returnn_tf_configure(int host_threads);

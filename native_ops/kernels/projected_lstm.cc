@@ -72,7 +72,7 @@ class ForwardPass {
     if (step_ == chunks_[chunk_]) project(team, chunks_[++chunk_]);
     const OutRows gates = all_.tape.gates ? terms_.all() : OutRows{};
     advance(team, schedule_, step_, n_, all_.lstm.w,
-            {terms_.all(), previous_y_.all(), previous_c_.all(), gates, y_.all(), c_.all()});
+            {terms_.all(), previous_y_.all(), previous_c_.all(), gates, y_.all(), c_.all()}, single_);
     for (Index row = schedule_.rows(step_ + 1); gates && row < schedule_.rows(step_); ++row) {
       std::copy_n(c_.all()[schedule_.begin(step_) + row], n_, all_.last_c + schedule_.sequences[row] * n_);
     }
@@ -117,6 +117,7 @@ class ForwardPass {
   Buffer scratch_{0};
   RowList<const float> x_, previous_y_, previous_c_;
   RowList<float> y_, terms_, c_;
+  SingleSequence single_;
   Index step_ = 0, chunk_ = 0;
 };
 
@@ -155,7 +156,7 @@ class BackwardPass {
 
   void proceed(Team& team) {
     retreat(team, schedule_, --steps_left_, w_,
-            {previous_c_.all(), gates_.all(), c_.all(), d_y_.all(), d_terms_.all(), d_y0_.all(), d_c0_.all()});
+            {previous_c_.all(), gates_.all(), c_.all(), d_y_.all(), d_terms_.all(), d_y0_.all(), d_c0_.all()}, single_);
   }
 
  private:
@@ -163,6 +164,7 @@ class BackwardPass {
   const Factor& w_;
   const RowList<const float> gates_, c_, previous_c_, d_y_;
   const RowList<float> d_terms_, d_y0_, d_c0_;
+  SingleSequence single_;
   Index steps_left_;
 };
 

@@ -52,7 +52,8 @@ ALWAYS_INLINE void finish_cells(const Cells& p, InRows sums, Strip strip, Index 
 void lstm_cells(const Cells& cells) {
   const Cells p = cells;  // a copy, which no store can change
   for_strips(p.rows, [&](Strip strip) {
-    for_vectors(p.units, [&](Index i, Index n) INLINED { finish_cells(p, {}, strip, i, n); });
+    for_vectors(p.units,
+                [&](Index i, Index n) INLINED { finish_cells(p, p.sums.from(strip.row, 4 * i), strip, i, n); });
   });
 }
 
@@ -77,8 +78,9 @@ void lstm_advance(const Cells& cells, const Recurrence& recurrence) {
     for_strips(p.rows, [&](Strip strip) {
       Ahead ahead;
       if (unit % kLine == 0) fetch_cells(p, strip, unit, ahead);
-      const BlockProduct product = {strip.rows, depth, 4 * kLanes, recurrence.previous_y.from(strip.row, 0),
-                                    w,          {},    {sum_rows}};
+      BlockProduct product = {strip.rows, depth, 4 * kLanes, recurrence.previous_y.from(strip.row, 0),
+                              w,          {},    {sum_rows}};
+      product.cut = recurrence.cut;
       stream_strip(product, 0, strip, recurrence.backwards ? -group_size : group_size, ahead);
       if (unit + kLanes <= p.units) return finish_cells(p, {sum_rows}, strip, unit, kLanes);
       finish_cells(p, {sum_rows}, strip, unit, p.units - unit);
@@ -115,11 +117,10 @@ void lstm_cell_gradients(const CellGradients& gradients) {
   for (Index row = 0; row < p.rows; ++row) differentiate_cells(p, row, 0, p.units);
 }
 
-void lstm_retreat(const CellGradients& gradients, const BlockProduct& product, bool backwards) {
+void lstm_retreat(const CellGradients& gradients, const BlockProduct& product, Index part, bool backwards) {
   const CellGradients p = gradients;
-  constexpr Index kPart = 1024;
   const Index next = (backwards ? -2 : 2) * product.b.stride;
-  stream_panels(product, kPart, next, [&](Strip strip, Ahead& ahead, const auto& multiply) {
+  stream_panels(product, part, next, [&](Strip strip, Ahead& ahead, const auto& multiply) {
     for (Index row = strip.row; row < strip.row + strip.rows; ++row) fetch_gradients(p, row, ahead);
     multiply();
     for (Index row = strip.row; row < strip.row + strip.rows; ++row) differentiate_cells(p, row, 0, p.units);

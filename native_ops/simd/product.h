@@ -22,7 +22,7 @@ ALWAYS_INLINE void for_strips(Index rows, const Action& action) {
   }
 }
 
-// For up to two dense panels that all strips pass over. Each strip fetches its share of those `next` floats further on.
+// For a few dense panels that all strips pass over. Each strip fetches its share of those `next` floats further on.
 ALWAYS_INLINE void stream_strip(const BlockProduct& p, Index first_row, Strip strip, Index next, Ahead& ahead) {
   if (strip.count == 1) return multiply_strip<Access::kOnce>(p, first_row, strip.rows, ahead);
   ahead.step = ceil_div(kPanelWidth, strip.count);
@@ -39,7 +39,7 @@ void multiply(const BlockProduct& p) {
   });
 }
 
-// A product of few rows with up to two dense panels of any depth, `part` of it at a time. The panels that follow lie
+// A product of few rows with a few dense panels of any depth, `part` of it at a time. The panels that follow lie
 // `next` floats further on. With the last part, each strip calls finish(strip, ahead, multiply).
 template <typename Finish>
 ALWAYS_INLINE void stream_panels(const BlockProduct& whole, Index part, Index next, const Finish& finish) {
@@ -54,14 +54,18 @@ ALWAYS_INLINE void stream_panels(const BlockProduct& whole, Index part, Index ne
       };
       is_last ? finish(strip, ahead, multiply) : multiply();
     });
-    p = {p.rows, 0, p.columns, p.a.from(0, part), {p.b.first + part * kPanelWidth, p.b.stride, kPanelWidth}, p.c, p.c};
+    p.a = p.a.from(0, part);
+    p.b.first += part * kPanelWidth;
+    p.addend = p.c;
+    p.bias = nullptr;
   }
 }
 
 void multiply_streaming(const BlockProduct& whole, Index part) {
   BlockProduct p = whole;
-  for (Index column = 0; column < whole.columns; column += 2 * kPanelWidth, p.b.first += 2 * p.b.stride) {
-    p.columns = at_most(whole.columns - column, 2 * kPanelWidth);
+  const Index panels = widest_tile(p.rows) > 2 ? widest_tile(p.rows) : 2;
+  for (Index column = 0; column < whole.columns; column += panels * kPanelWidth, p.b.first += panels * p.b.stride) {
+    p.columns = at_most(whole.columns - column, panels * kPanelWidth);
     p.addend = whole.addend.from(0, column);
     p.c = whole.c.from(0, column);
     p.bias = whole.bias ? whole.bias + column : nullptr;

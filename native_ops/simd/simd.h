@@ -21,6 +21,7 @@ struct BlockProduct {
   OutRows c;                    // [rows, columns]
   const float* bias = nullptr;  // [columns]
   Index a_step = 1;             // from one element of a row of a to the next
+  Index cut = 0;                // when streaming, the depth from here on is summed by itself, and added last
 };
 
 // One LSTM step of some of the units. A row's four gates lie `gate_stride` apart: cell input, input, forget, output.
@@ -29,11 +30,12 @@ struct Cells {
   InRows terms, previous_c;
   OutRows gates;  // after their activation; may be absent, or the terms
   OutRows c, y;
+  InRows sums = {};  // added to the terms; they lie as the columns of a `Recurrence` do
 };
 
 // What a step adds to its terms: previous_y @ w.
 struct Recurrence {
-  Index depth;
+  Index depth, cut;  // as in a `BlockProduct`
   InRows previous_y;
   const float* w;  // for each vector of units, two panels: cell input and input, then forget and output
   bool backwards;  // the order in which the units are taken
@@ -77,8 +79,8 @@ struct Simd {
   void (*lstm_cells)(const Cells&);
   void (*lstm_cell_gradients)(const CellGradients&);
   void (*lstm_advance)(const Cells&, const Recurrence&);
-  // The product, of up to two panels, gives `d_y_from_next_step` for the first rows.
-  void (*lstm_retreat)(const CellGradients&, const BlockProduct&, bool backwards);
+  // The product, of up to two panels, gives `d_y_from_next_step` for the first rows. Each `part` of it has the cut.
+  void (*lstm_retreat)(const CellGradients&, const BlockProduct&, Index part, bool backwards);
 
   void (*activate)(Activation, const float* x, Index width, float* y);
   // `seen` is x for swish, and y for the others.

@@ -12,10 +12,10 @@ constexpr int kPanelWidth = 2 * kLanes;
 // A tile of the product stays in registers. It has up to kTileRows rows, and one panel or several side by side.
 #if SIMD_LANES == 16 || defined(__aarch64__)
 constexpr int kTileRows = 8;
-constexpr int widest_tile(int rows) { return rows <= 6 ? 2 : 1; }
+constexpr int widest_tile(int rows) { return rows <= 2 ? 4 : rows <= 6 ? 2 : 1; }
 #else
 constexpr int kTileRows = 6;
-constexpr int widest_tile(int rows) { return rows <= 2 ? 2 : 1; }
+constexpr int widest_tile(int rows) { return rows == 1 ? 4 : rows == 2 ? 2 : 1; }
 #endif
 
 // What is needed soon. A tile fetches a little of it in each step of its loop, as a burst of requests would stall.
@@ -35,21 +35,28 @@ enum class Access {
 };
 constexpr Index kOnceAhead = 1536;  // floats
 
+// What a tile's sums are added to.
+struct Addends {
+  InRows rows;
+  const float* bias;
+};
+
 // The last tile of a strip may reach beyond c.
-__attribute__((noinline)) void store_edge(const BlockProduct& p, const float* sums, Index stride, Index first_row,
-                                          Index rows, Index column) {
+__attribute__((noinline)) void store_edge(const BlockProduct& p, const Addends& add, const float* sums, Index stride,
+                                          Index first_row, Index rows, Index column) {
   for (Index row = first_row; row < first_row + rows; ++row, sums += stride) {
     for_vectors(p.columns - column, [&](Index i, Index n) INLINED {
       Floats sum = load(sums + i);
-      if (p.bias) sum += load(p.bias + column + i, n);
-      if (p.addend) sum += load(p.addend[row] + column + i, n);
+      if (add.bias) sum += load(add.bias + column + i, n);
+      if (add.rows) sum += load(add.rows[row] + column + i, n);
       store(p.c[row] + column + i, sum, n);
     });
   }
 }
 
 template <int kRows, int kVectors>
-ALWAYS_INLINE void store_tile(const BlockProduct& p, Floats (&sums)[kRows][kVectors], Index first_row, Index column) {
+ALWAYS_INLINE void store_tile(const BlockProduct& p, const Addends& add, Floats (&sums)[kRows][kVectors],
+                              Index first_row, Index column) {
   const auto for_sums = [&](const auto& action) INLINED {
     UNROLLED for (int row = 0; row < kRows; ++row) {
       UNROLLED for (int i = 0; i < kVectors; ++i) action(sums[row][i], row, i * kLanes);
@@ -58,21 +65,24 @@ ALWAYS_INLINE void store_tile(const BlockProduct& p, Floats (&sums)[kRows][kVect
   if (p.columns - column < kVectors * kLanes) {
     float edge[kRows][kVectors * kLanes];
     for_sums([&](Floats sum, int row, int at) { store(edge[row] + at, sum); });
-    return store_edge(p, edge[0], kVectors * kLanes, first_row, kRows, column);
+    return store_edge(p, add, edge[0], kVectors * kLanes, first_row, kRows, column);
   }
-  if (p.bias) for_sums([&](Floats& sum, int, int at) { sum += load(p.bias + column + at); });
-  if (p.addend) for_sums([&](Floats& sum, int row, int at) { sum += load(p.addend[first_row + row] + column + at); });
+  if (add.bias) for_sums([&](Floats& sum, int, int at) { sum += load(add.bias + column + at); });
+  if (const InRows addend = add.rows.from(first_row, column)) {
+    for_sums([&](Floats& sum, int row, int at) { sum += load(addend[row] + at); });
+  }
+  const OutRows c = p.c.from(first_row, column);
   float* targets[kRows];
-  UNROLLED for (int row = 0; row < kRows; ++row) targets[row] = p.c[first_row + row] + column;
+  UNROLLED for (int row = 0; row < kRows; ++row) targets[row] = c[row];
   for_sums([&](Floats sum, int row, int at) { store(targets[row] + at, sum); });
 }
 
 // Every element is summed in the order of k, whatever the tile's shape. So no row's result depends on other rows.
 template <Access kAccess, int kRows, int kPanels>
 ALWAYS_INLINE void multiply_tile(const BlockProduct& p, const float* const (&a)[kRows], const float* panel,
-                                 Index first_row, Index column, Ahead& ahead) {
+                                 Index first_row, Index column, Index begin, Index end, const Ahead& ahead) {
   constexpr int kVectors = 2 * kPanels;
-  const Index depth = p.depth, stride = p.b.stride, a_step = kAccess == Access::kStrided ? p.a_step : 1;
+  const Index stride = p.b.stride, a_step = kAccess == Access::kStrided ? p.a_step : 1;
   const Index b_step = kAccess == Access::kStrided ? p.b.step : kPanelWidth;
   Floats sums[kRows][kVectors] = {};
   const auto add_outer_product = [&, next = panel + ahead.distance, next_step = ahead.step](Index k) INLINED {
@@ -92,14 +102,13 @@ ALWAYS_INLINE void multiply_tile(const BlockProduct& p, const float* const (&a)[
       }
     }
   };
-  Index k = 0;
+  Index k = begin;
   if constexpr (kAccess != Access::kStrided) {
-    for (const Index end = at_most(ahead.count, depth); k < end; ++k) fetch(ahead.lines[k]), add_outer_product(k);
-    ahead.count = 0;
+    for (const Index last = at_most(ahead.count, end); k < last; ++k) fetch(ahead.lines[k]), add_outer_product(k);
   }
   // Unrolled by the compiler: by hand, GCC spills the sums.
-  _Pragma("GCC unroll 4") for (; k < depth; ++k) add_outer_product(k);
-  store_tile(p, sums, first_row, column);
+  _Pragma("GCC unroll 4") for (; k < end; ++k) add_outer_product(k);
+  store_tile(p, begin == 0 ? Addends{p.addend, p.bias} : Addends{p.c, nullptr}, sums, first_row, column);
 }
 
 // For a tile of a wide block: its own part of c, and a little of the next strip of a.
@@ -116,23 +125,35 @@ ALWAYS_INLINE void fetch_for_tile(const BlockProduct& p, Index first_row, Index 
   }
 }
 
+// From a column on: tiles of kPanels, and narrower ones for what is left.
+template <Access kAccess, int kRows, int kPanels>
+ALWAYS_INLINE void multiply_tiles(const BlockProduct& p, const float* const (&a)[kRows], Index first_row, Index column,
+                                  Ahead& ahead) {
+  constexpr int kWidth = kPanels * kPanelWidth;
+  for (; column + kWidth - kPanelWidth < p.columns; column += kWidth) {
+    if (kAccess == Access::kDense && p.columns > 2 * kPanelWidth)
+      fetch_for_tile<kRows, kWidth>(p, first_row, column, ahead);
+    const float* panel = p.b.first + column / kPanelWidth * p.b.stride;
+    const Index cut = kAccess == Access::kStreaming || kAccess == Access::kOnce ? p.cut : 0;
+    for (Index begin = 0, end = cut ? cut : p.depth;; begin = end, end = p.depth) {
+      multiply_tile<kAccess, kRows, kPanels>(p, a, panel, first_row, column, begin, end, ahead);
+      if (end == p.depth) break;
+    }
+    ahead.count = 0;
+  }
+  if constexpr (kPanels > 1) multiply_tiles<kAccess, kRows, kPanels / 2>(p, a, first_row, column, ahead);
+}
+
 // `rows` rows of a stay in the first cache level, while all panels pass by.
 template <Access kAccess, int kRows = kTileRows>
 __attribute__((noinline)) void multiply_strip(const BlockProduct& p, Index first_row, Index rows, Ahead& ahead) {
   if constexpr (kRows > 1) {
     if (rows < kRows) return multiply_strip<kAccess, kRows - 1>(p, first_row, rows, ahead);
   }
-  constexpr int kPanels = widest_tile(kRows), kWidth = kPanels * kPanelWidth;
   const float* a[kRows];
-  UNROLLED for (int row = 0; row < kRows; ++row) a[row] = p.a[first_row + row];
-  Index column = 0;
-  const float* panel = p.b.first;
-  for (; column + kWidth - kPanelWidth < p.columns; column += kWidth, panel += kPanels * p.b.stride) {
-    if (kAccess == Access::kDense && p.columns > 2 * kPanelWidth)
-      fetch_for_tile<kRows, kWidth>(p, first_row, column, ahead);
-    multiply_tile<kAccess, kRows, kPanels>(p, a, panel, first_row, column, ahead);
-  }
-  if (kPanels > 1 && column < p.columns) multiply_tile<kAccess, kRows, 1>(p, a, panel, first_row, column, ahead);
+  const InRows strip = p.a.from(first_row, 0);
+  UNROLLED for (int row = 0; row < kRows; ++row) a[row] = strip[row];
+  multiply_tiles<kAccess, kRows, widest_tile(kRows)>(p, a, first_row, 0, ahead);
 }
 
 }  // namespace

@@ -34,7 +34,9 @@ public:
   explicit Trial(int seed) : random_(seed) {}
 
   void run() {
-    lstm();
+    lstm(size(3, 9), size(6, 60), size(40, 200));
+    if (random_() % 16 == 0) // weights beyond the cache, and few sequences
+      lstm(size(9, 9), 1 + size(2, 2), 600 + size(100, 100));
     linear();
     rows();
     attention();
@@ -76,9 +78,8 @@ private:
     return chosen;
   }
 
-  void lstm() {
-    const Index t = size(3, 9), b = size(6, 60), n = size(40, 200),
-                f = size(9, 400), g = 4 * n;
+  void lstm(Index t, Index b, Index n) {
+    const Index f = size(9, 400), g = 4 * n;
     const float *mask = array<float>(t * b, [&] { return random_() % 4 != 0; });
     Lstm lstm = {t,
                  b,

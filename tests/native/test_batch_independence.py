@@ -35,10 +35,26 @@ def test_lstm(isa, batch, units, monkeypatch):
         np.testing.assert_array_equal(apart, together[:, rows])
 
 
-def test_lstm_with_its_projection(isa, monkeypatch):
+@pytest.mark.parametrize("units", [384, 450, 701])
+@pytest.mark.parametrize("threads", ["1", "2"])
+def test_large_lstm_whose_weights_serve_two_steps_of_a_single_sequence(isa, units, threads, monkeypatch):
+    rng, lengths = np.random.default_rng(units), [7, 6, 2, 1, *[7] * 7]
+    mask = (np.arange(7)[:, None] < lengths).astype(np.float32)
+    x, d_y = normal(rng, 7, 11, 4 * units), normal(rng, 7, 11, units)
+    w, state = normal(rng, units, 4 * units, scale=0.04), normal(rng, 11, units)
+    monkeypatch.setenv("RETURNN_TF_THREADS", threads)
+    together = outputs_and_gradient(x, w, state, mask, d_y)
+    assert_close(together, outputs_and_gradient(x, w, state, mask, d_y, native=False))
+    for rows in ([0], [1], [2], [3], [2, 0]):  # the last is single from its third step on
+        apart = outputs_and_gradient(x[:, rows], w, state[rows], mask[:, rows], d_y[:, rows])
+        np.testing.assert_array_equal(apart, together[:, rows])
+
+
+@pytest.mark.parametrize("n", [37, 801])
+def test_lstm_with_its_projection(isa, n, monkeypatch):
     rng, ops = np.random.default_rng(0), library.ops()
-    x, mask, state = normal(rng, 9, 60, 21), ragged(rng, 9, 60), normal(rng, 60, 37)
-    w_in, b, w = normal(rng, 21, 148), normal(rng, 148), normal(rng, 37, 148, scale=0.2)
+    x, mask, state = normal(rng, 9, 60, 21), ragged(rng, 9, 60), normal(rng, 60, n)
+    w_in, b, w = normal(rng, 21, 4 * n), normal(rng, 4 * n), normal(rng, n, 4 * n, scale=n**-0.5)
 
     def run(rows):
         weights = linear.pack(w_in, transposed=False), b, ops.pack_recurrent_weights(w)
@@ -50,10 +66,11 @@ def test_lstm_with_its_projection(isa, monkeypatch):
     np.testing.assert_array_equal(run(slice(7, 8)), together[:, 7:8])
 
 
-def test_lstm_with_a_tape(isa, monkeypatch):
+@pytest.mark.parametrize("n", [37, 801])
+def test_lstm_with_a_tape(isa, n, monkeypatch):
     rng = np.random.default_rng(0)
-    x, mask, state, d_y = normal(rng, 9, 60, 21), ragged(rng, 9, 60), normal(rng, 60, 37), normal(rng, 9, 60, 37)
-    w_in, b, w = normal(rng, 21, 148), normal(rng, 148), normal(rng, 37, 148, scale=0.2)
+    x, mask, state, d_y = normal(rng, 9, 60, 21), ragged(rng, 9, 60), normal(rng, 60, n), normal(rng, 9, 60, n)
+    w_in, b, w = normal(rng, 21, 4 * n), normal(rng, 4 * n), normal(rng, n, 4 * n, scale=n**-0.5)
 
     def fused(x, state, mask):
         return library.ops().taped_lstm(x, False, w_in, b, w, state, state, mask, -1).y
