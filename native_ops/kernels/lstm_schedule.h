@@ -24,13 +24,15 @@ class Schedule {
       throw std::invalid_argument("start must not be negative and step must not be 0, but they are " +
                                   std::to_string(lstm.start) + " and " + std::to_string(lstm.step) + ".");
     }
-    std::vector<Index> lengths(lstm.batch);
+    const Index batch = lstm.batch, stride = lstm.step > 0 ? batch : -batch;
+    char* const is_real = is_real_.data();  // in locals, since a store of a char may change any member
+    std::vector<Index> lengths(batch);
     for (Index i = lstm.start; i < lstm.frames; i += std::abs(lstm.step)) {
-      for (Index b = 0; b < lstm.batch; ++b) {
-        const float mask = lstm.mask[frame(i, b)];
-        if (mask != 0 && mask != 1) throw std::invalid_argument("the mask must hold only 0 and 1.");
-        is_real_[frame(i, b)] = mask == 1;
-        lengths[b] += mask == 1;
+      const Index first = frame(i, 0);
+      const float* masks = lstm.mask + first;
+      for (Index b = 0, *length = lengths.data(); b < batch; ++b) {
+        if (masks[b] != 0 && masks[b] != 1) throw std::invalid_argument("the mask must hold only 0 and 1.");
+        length[b] += is_real[first + b] = masks[b] == 1;
       }
     }
     const Index total = std::accumulate(lengths.begin(), lengths.end(), Index(0));
@@ -38,14 +40,19 @@ class Schedule {
       if (lengths[b] > 0 && (before + lengths[b] / 2) * groups / total == group) sequences.push_back(b);
     }
     std::stable_sort(sequences.begin(), sequences.end(), [&](Index a, Index b) { return lengths[a] > lengths[b]; });
-    std::vector<Index> next(lstm.batch);
+    std::vector<Index> next;
+    Index count = 0;
+    for (const Index b : sequences) next.push_back(frame(0, b)), count += lengths[b];
+    frames.resize(count);
     for (Index rows = sequences.size(); rows > 0;) {
+      Index* const step = frames.data() + begins_.back();
       for (Index row = 0; row < rows; ++row) {
-        const Index b = sequences[row];
-        while (!is_real_[frame(next[b], b)]) ++next[b];
-        frames.push_back(frame(next[b]++, b));
+        Index at = next[row];
+        while (!is_real[at]) at += stride;
+        step[row] = at;
+        next[row] = at + stride;
       }
-      begins_.push_back(frames.size());
+      begins_.push_back(begins_.back() + rows);
       while (rows > 0 && lengths[sequences[rows - 1]] == steps()) --rows;
     }
   }
@@ -68,8 +75,10 @@ class Schedule {
   // For each real frame, the state that it starts from: a row of `initial` [B, N], or that of an earlier real frame.
   RowList<const float> previous(const float* initial, InRows states) const {
     RowList<const float> list(initial, lstm_.units, sequences);
+    list.reserve(frames.size());
     for (Index step = 1; step < steps(); ++step) {
-      for (Index row = 0; row < rows(step); ++row) list.append(states[begin(step - 1) + row]);
+      const InRows before = states.from(begin(step - 1), 0);
+      for (Index row = 0, count = rows(step); row < count; ++row) list.append(before[row]);
     }
     return list;
   }

@@ -28,6 +28,7 @@ std::vector<Index> input_rows(const Lstm& lstm, const Projection& input) {
 template <typename T>
 RowList<T> scheduled(const Schedule& schedule, T* data, Index width, const std::vector<Index>& table) {
   RowList<T> list;
+  list.reserve(schedule.frames.size());
   for (const Index frame : schedule.frames) list.append(data + table[frame] * width);
   return list;
 }
@@ -216,6 +217,7 @@ void taped_lstm_input_gradient(const Lstm& lstm, const Projection& input, const 
   const Schedule schedule(lstm);
   const std::vector<Index> in_x = input_rows(lstm, input);
   RowList<float> targets;
+  targets.reserve(schedule.frames.size());
   for (size_t frame = 0; frame < in_x.size(); ++frame) {
     float* row = d_x + in_x[frame] * input.width;
     schedule.is_real(frame) ? targets.append(row) : void(std::fill_n(row, input.width, 0.0f));

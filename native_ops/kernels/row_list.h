@@ -22,6 +22,7 @@ class RowList {
     for (size_t row = 0; row < chosen.size(); ++row) starts_[row] = data + chosen[row] * stride;
   }
 
+  void reserve(Index rows) { starts_.reserve(rows); }
   void append(T* row) { starts_.push_back(row); }
   Index size() const { return starts_.size(); }
   Rows<T> from(Index row, Index column) const { return {starts_.data() + row, column}; }
