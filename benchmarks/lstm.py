@@ -31,7 +31,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--peer-python", default=sys.executable, help="the Python that has torch, onnx and onnxruntime")
     parser.add_argument("--reference", default=sys.executable, help="the Python that has returnn")
     parser.add_argument("--python", default=sys.executable, help="the Python that has TensorFlow, for us and Keras")
-    parser.add_argument("--rounds", type=int, default=5, help="turns of each contestant in each case")
+    parser.add_argument("--rounds", type=int, default=9, help="turns of each contestant in each case")
     parser.add_argument("--seconds", type=float, default=0.4, help="the least length of a turn")
     records.add_save_option(parser, "lstm")
     return parser.parse_args()
