@@ -35,14 +35,15 @@ public:
 
   void run() {
     lstm(size(3, 9), size(6, 60), size(40, 200));
-    if (random_() % 16 == 0) // weights beyond the cache, and few sequences
-      lstm(size(9, 9), 1 + size(2, 2), 600 + size(100, 100));
     linear();
     rows();
     attention();
     search();
     alignments();
   }
+
+  // The weights exceed the caches of all threads, and the sequences are few.
+  void run_large() { lstm(6, 1, 801), lstm(6, 2, 801); }
 
 private:
   // Mostly small, and at times large enough for several blocks and threads.
@@ -232,6 +233,7 @@ private:
 void run_trials(int first_seed) {
   for (int seed = first_seed; seed < first_seed + 15; ++seed)
     Trial(seed).run();
+  Trial(first_seed).run_large();
 }
 
 } // namespace
