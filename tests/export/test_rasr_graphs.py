@@ -54,7 +54,7 @@ def test_eval_adds_the_losses_and_their_summary_and_weights_can_be_read(tmp_path
 
 def test_train_turns_dropout_on(tmp_path):
     graph = Loaded(export(tmp_path, DROPPING, train=1), Net(DROPPING, eager=True))
-    assert graph.run("objective/objective:0") != graph.run("objective/objective:0")
+    assert len({graph.run("objective/objective:0") for _ in range(8)}) > 1  # of 32 masks, two may well be equal
 
 
 def test_the_train_flag_can_be_an_input(tmp_path):
