@@ -49,24 +49,24 @@ void advance_single(Team& team, Index frame, Index n, const float* packed, const
   const Factor w = {{}, n, packed_recurrent_size(n) / n, false, packed};
   const float *terms = frames.terms[frame], *y = frames.y[frame];
   const auto operands = {terms, terms + n, terms + 2 * n, terms + 3 * n, y, frames.previous_c[frame]};
-  single.run(team, {n, w, kGates, frames.previous_y[frame], y, operands},
-             [&](Index unit, Index units, const float* sums) {
-               Cells cells = cells_of(frames, frame, n, {0, 1, unit, units});
-               cells.sums = {&sums};
-               active_simd().lstm_cells(cells);
-             });
+  const auto finish = [&](Index unit, Index units, const float* sums) {
+    Cells cells = cells_of(frames, frame, n, {0, 1, unit, units});
+    cells.sums = {&sums};
+    active_simd().lstm_cells(cells);
+  };
+  single.run(team, {n, w, kGates, frames.previous_y[frame], y, operands}, std::cref(finish));
 }
 
 void retreat_single(Team& team, Index frame, const Factor& w, const GradientFrames& frames, SingleSequence& single) {
   const Index n = w.columns;
   const float* gates = frames.gates[frame];
   const auto operands = {gates, gates + n, gates + 2 * n, gates + 3 * n, frames.d_y[frame], frames.previous_c[frame]};
-  single.run(team, {n, w, 1, frames.d_gates[frame + 1], frames.d_gates[frame], operands},
-             [&](Index unit, Index units, const float* sums) {
-               CellGradients cells = cells_of(frames, frame, n, {0, 1, unit, units});
-               cells.d_y_from_next_step = {&sums};
-               active_simd().lstm_cell_gradients(cells);
-             });
+  const auto finish = [&](Index unit, Index units, const float* sums) {
+    CellGradients cells = cells_of(frames, frame, n, {0, 1, unit, units});
+    cells.d_y_from_next_step = {&sums};
+    active_simd().lstm_cell_gradients(cells);
+  };
+  single.run(team, {n, w, 1, frames.d_gates[frame + 1], frames.d_gates[frame], operands}, std::cref(finish));
 }
 
 }  // namespace

@@ -24,8 +24,7 @@ bool SingleSequence::pays(const Team& team, Index units) {
   return second_half(units) > 0 && !stays_cached(4 * units * units / team.size());
 }
 
-void SingleSequence::run_erased(Team& team, const Step& step, void (*call)(const void*, Index, Index, const float*),
-                                const void* closure) {
+void SingleSequence::run(Team& team, const Step& step, const std::function<void(Index, Index, const float*)>& finish) {
   if (!early_row_) early_ = Buffer(step.w.depth / step.units * step.w.columns);
   for (const int half : {first_half_, 1 - first_half_}) {
     const Range range = half_of(step.units, half);
@@ -40,7 +39,7 @@ void SingleSequence::run_erased(Team& team, const Step& step, void (*call)(const
       const Index column = unit * step.unit_columns;
       alignas(64) float sums[kTaskColumns];
       multiply(step, half, column, std::min(round_up(units, kLine) * step.unit_columns, step.w.columns - column), sums);
-      call(closure, unit, units, sums);
+      finish(unit, units, sums);
     };
     team.run(ceil_div(range.size, width), 3.0 * step.w.depth * all_columns, task, half == first_half_);
   }

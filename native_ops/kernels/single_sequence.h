@@ -6,6 +6,7 @@
 // one ended with, and finds the weights within that half still in the cache.
 #pragma once
 
+#include <functional>
 #include <initializer_list>
 
 #include "kernels/matmul.h"
@@ -31,17 +32,10 @@ class SingleSequence {
   static bool pays(const Team& team, Index units);
 
   // finish(unit, units, sums) gets the columns of the product for some units, and writes their part of `next_row`.
-  template <typename Finish>
-  void run(Team& team, const Step& step, const Finish& finish) {
-    const auto call = [](const void* closure, Index unit, Index units, const float* sums) {
-      (*static_cast<const Finish*>(closure))(unit, units, sums);
-    };
-    run_erased(team, step, call, &finish);
-  }
+  // Given as std::cref, it costs no allocation.
+  void run(Team& team, const Step& step, const std::function<void(Index, Index, const float*)>& finish);
 
  private:
-  void run_erased(Team& team, const Step& step, void (*call)(const void*, Index, Index, const float*),
-                  const void* closure);
   void multiply(const Step& step, int half, Index column, Index columns, float* sums) const;
 
   int first_half_ = 0;
