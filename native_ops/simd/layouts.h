@@ -34,16 +34,36 @@ ALWAYS_INLINE void transpose_square(InRows source, float* target, Index stride) 
   UNROLLED for (int i = 0; i < kLanes; ++i) store(target + i * stride, rows[i]);
 }
 
+// Fetches the rows that are likely to follow some others, from start to end. Memory delivers that much faster than the
+// same lines column by column.
+class RowsAhead {
+ public:
+  RowsAhead(InRows rows, Index columns)
+      : step_(uintptr_t(rows[1]) - uintptr_t(rows[0])), columns_(columns), row_(uintptr_t(rows[0]) + kLine * step_) {}
+
+  ALWAYS_INLINE void fetch_line() {
+    fetch(reinterpret_cast<const float*>(row_ + column_ * sizeof(float)));
+    if ((column_ += kLine) >= columns_) column_ = 0, row_ += step_;
+  }
+
+ private:
+  const uintptr_t step_;  // no pointers, since the guess may lead anywhere
+  const Index columns_;
+  uintptr_t row_;
+  Index column_ = 0;
+};
+
 void transpose(InRows source, Index rows, Index columns, float* target, Index stride) {
   constexpr Index kAhead = 4 * kLine;
   const Index whole_rows = rows / kLanes * kLanes, whole_columns = columns / kLanes * kLanes;
-  for (Index line = 0; line < whole_columns; line += kLine) {
-    for (Index row = 0; row < whole_rows; row += kLanes) {
-      UNROLLED for (int i = 0; i < kLanes; ++i) fetch(source[row + i] + line + kAhead);
-      for (Index column = line; column < at_most(line + kLine, whole_columns); column += kLanes) {
-        if (row % kLine == 0 && column + kAhead < columns) {
-          UNROLLED for (int i = 0; i < kLanes; ++i) fetch(target + (column + kAhead + i) * stride + row);
-        }
+  for (Index first = 0; first < whole_rows; first += kLine) {
+    RowsAhead next(source.from(first, 0), columns);
+    for (Index column = 0; column < whole_columns; column += kLanes) {
+      UNROLLED for (int i = 0; i < kLanes; ++i) next.fetch_line();
+      if (column + kAhead < columns) {
+        UNROLLED for (int i = 0; i < kLanes; ++i) fetch(target + (column + kAhead + i) * stride + first);
+      }
+      for (Index row = first; row < at_most(first + kLine, whole_rows); row += kLanes) {
         transpose_square(source.from(row, column), target + column * stride + row, stride);
       }
     }
