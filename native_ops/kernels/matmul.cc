@@ -1,6 +1,9 @@
 #include "kernels/matmul.h"
 
 #include <algorithm>
+#include <atomic>
+#include <utility>
+#include <vector>
 
 #include "kernels/machine.h"
 #include "kernels/row_list.h"
@@ -8,13 +11,98 @@
 namespace returnn_tf {
 namespace {
 
-constexpr Index kTaskRows = 1024;  // enough to pay for the packing
-constexpr Index kFewRows = 128;    // they would spend much of their time waiting for the weights
+constexpr Index kTaskRows = 1024;    // enough to pay for the packing
+constexpr Index kFewRows = 128;      // they would spend much of their time waiting for the weights
+constexpr Index kLapRows = 96;       // after so many, a task looks whether other threads have run out of work
+constexpr double kSharedWork = 2e6;  // the least that pays for splitting a task
 
 Factor block_of(const Factor& b, Index k, Index column, Index max_depth, Index max_columns) {
   return {b.transposed ? b.rows.from(column, k) : b.rows.from(k, column), std::min(max_depth, b.depth - k),
           std::min(max_columns, b.columns - column), b.transposed};
 }
+
+// A block of the result, and how far it has come: all its rows have the depth before k, and those before `next_row`
+// have one more part of it.
+struct Task {
+  Index row, end_row, column, end_column;
+  Index k = 0, next_row = row;
+};
+
+// c = addend + bias + a @ b. No result depends on how it is cut into tasks.
+struct Product {
+  const Simd& simd;
+  InRows a;
+  const Factor& b;
+  InRows addend;
+  OutRows c;
+  const float* bias;
+  Index part;  // of the depth, which is added at a time
+
+  // For few rows and a packed factor.
+  void stream(const Task& task) const {
+    const Panels panels = packed_panels(simd, b, 0, task.column);
+    simd.multiply_streaming(next_block(task, task.end_row - task.row, b.depth, panels), part);
+  }
+
+  // Cores differ in speed, as they share theirs with other jobs. So once half of the threads have run out of tasks, all
+  // split what is left of the others'.
+  void run(Team& team, std::vector<Task> tasks) const {
+    while (!tasks.empty()) {
+      const Index threads = team.size();
+      double work = 0;
+      for (const Task& task : tasks) work += work_left(task);
+      std::atomic<Index> unfinished = tasks.size();
+      team.run(tasks.size(), work, [&](Index i) {
+        tasks[i] = proceed(tasks[i], [&] { return 2 * unfinished <= threads; });
+        if (is_done(tasks[i])) --unfinished;
+      });
+      for (const Task& task : std::exchange(tasks, {})) {
+        if (!is_done(task)) split(task, threads / unfinished, tasks);
+      }
+    }
+  }
+
+ private:
+  bool is_done(const Task& task) const { return task.k >= b.depth; }
+  Index first_open_row(const Task& task) const { return task.k + part < b.depth ? task.row : task.next_row; }
+  Index open_rows(const Task& task) const { return task.end_row - first_open_row(task); }
+
+  double work_left(const Task& task) const {
+    return (open_rows(task) + kCopyWork) * (b.depth - task.k) * (task.end_column - task.column);
+  }
+
+  BlockProduct next_block(const Task& task, Index rows, Index depth, Panels panels) const {
+    const Index row = task.next_row, column = task.column;
+    const InRows sums = (task.k == 0 ? addend : InRows(c)).from(row, column);
+    const float* first_bias = task.k == 0 && bias ? bias + column : nullptr;
+    return {rows, depth, task.end_column - column, a.from(row, task.k), panels, sums, c.from(row, column), first_bias};
+  }
+
+  // To its end, unless others are idle while enough is left to share.
+  template <typename Condition>
+  Task proceed(Task task, const Condition& others_are_idle) const {
+    alignas(64) float packed[kBlockDepth * kBlockColumns];
+    for (; !is_done(task); task.k += part, task.next_row = task.row) {
+      const Factor block = block_of(b, task.k, task.column, part, task.end_column - task.column);
+      const Panels panels = b.packed ? packed_panels(simd, b, task.k, task.column) : pack(simd, block, packed);
+      while (const Index left = task.end_row - task.next_row) {
+        const Index rows = left < 3 * kLapRows / 2 ? left : kLapRows;
+        simd.multiply(next_block(task, rows, block.depth, panels));
+        task.next_row += rows;
+        if (open_rows(task) >= kLapRows && work_left(task) >= kSharedWork && others_are_idle()) return task;
+      }
+    }
+    return task;
+  }
+
+  void split(const Task& task, Index threads, std::vector<Task>& tasks) const {
+    const Index first = first_open_row(task), rows = open_rows(task), count = std::min(threads, 2 * rows / kLapRows);
+    for (Index i = 0; i < count; ++i) {
+      const Index row = first + rows * i / count, end = first + rows * (i + 1) / count;
+      tasks.push_back({row, end, task.column, task.end_column, task.k, std::clamp(task.next_row, row, end)});
+    }
+  }
+};
 
 }  // namespace
 
@@ -48,26 +136,19 @@ void multiply(Team& team, Index rows, InRows a, const Factor& b, InRows addend, 
   const Index block_pairs = std::clamp<Index>(cache_size() / 2 / depth / pair, 1, kBlockColumns / pair);
   const Index column_blocks =
       std::min(pairs, round_up(ceil_div(pairs, block_pairs), ceil_div(team.size(), row_blocks)));
-  team.run(row_blocks * column_blocks, (rows + kCopyWork) * b.depth * b.columns, [&](Index task) {
-    const Index row_block = task / column_blocks, column_block = task % column_blocks;
-    const Index row = rows * row_block / row_blocks, height = rows * (row_block + 1) / row_blocks - row;
-    const Index column = pairs * column_block / column_blocks * pair;
-    const Index end = pairs * (column_block + 1) / column_blocks * pair;
-    if (b.packed && height <= kFewRows) {
-      return simd.multiply_streaming(
-          {height, b.depth, std::min(end, b.columns) - column, a.from(row, 0), packed_panels(simd, b, 0, column),
-           addend.from(row, column), c.from(row, column), bias ? bias + column : nullptr},
-          depth);
-    }
-    alignas(64) float packed[kBlockDepth * kBlockColumns];
-    for (Index k = 0; k < b.depth; k += depth) {
-      const Factor block = block_of(b, k, column, depth, end - column);
-      const Panels panels = b.packed ? packed_panels(simd, b, k, column) : pack(simd, block, packed);
-      simd.multiply({height, block.depth, block.columns, a.from(row, k), panels,
-                     (k == 0 ? addend : InRows(c)).from(row, column), c.from(row, column),
-                     k == 0 && bias ? bias + column : nullptr});
-    }
-  });
+  const Index count = row_blocks * column_blocks;
+  const auto task_at = [&](Index index) {
+    const Index i = index / column_blocks, j = index % column_blocks;
+    return Task{rows * i / row_blocks, rows * (i + 1) / row_blocks, pairs * j / column_blocks * pair,
+                std::min(b.columns, pairs * (j + 1) / column_blocks * pair)};
+  };
+  const Product product = {simd, a, b, addend, c, bias, depth};
+  if (b.packed && rows <= row_blocks * kFewRows) {
+    return team.run(count, (rows + kCopyWork) * b.depth * b.columns, [&](Index i) { product.stream(task_at(i)); });
+  }
+  std::vector<Task> tasks(count);
+  for (Index i = 0; i < count; ++i) tasks[i] = task_at(i);
+  product.run(team, std::move(tasks));
 }
 
 void weight_gradients(Team& team, std::initializer_list<WeightGradient> matrices, const Factor& d_y, float* d_b) {
