@@ -36,7 +36,9 @@ void run_steps(Team& team, const Lstm& lstm, const Schedule& schedule, const flo
   const Buffer packed(packed_recurrent_size(n));
   pack_recurrent_weights(team, n, lstm.w, packed.get());
   SingleSequence single;
-  for (Index step = 0; step < schedule.steps(); ++step) advance(team, schedule, step, n, packed.get(), frames, single);
+  for (Index step = 0, end = schedule.steps(); step < end;) {
+    step = advance(team, schedule, step, end, n, packed.get(), frames, single);
+  }
 }
 
 }  // namespace
@@ -64,7 +66,7 @@ void lstm_backward(const Lstm& lstm, LstmFrames<const float> forward, const floa
                                  d_gates.all(),    d_state_y.all(), d_state_c.all()};
   const TransposedWeights w(team, lstm, schedule.steps());
   SingleSequence single;
-  for (Index step = schedule.steps() - 1; step >= 0; --step) retreat(team, schedule, step, w.factor(), frames, single);
+  for (Index left = schedule.steps(); left > 0;) left = retreat(team, schedule, left, w.factor(), frames, single);
 
   const RowList previous_y = schedule.previous(lstm.y0, RowList(forward.y, n, schedule.frames).all());
   weight_gradients(team, {{previous_y.all(), n, d.w}}, {d_gates.all(), d_gates.size(), kGates * n}, nullptr);

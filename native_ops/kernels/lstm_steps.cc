@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "kernels/machine.h"
+#include "kernels/phases.h"
 
 namespace returnn_tf {
 namespace {
@@ -18,16 +19,32 @@ struct Part {
   bool backwards = false;
 };
 
-// A part has up to `width` units. Odd steps run backwards, and so begin with the weights that are still in the cache.
+// Steps that have the same number of rows.
+struct Steps {
+  Index first, count, direction, rows;
+
+  Index operator[](Index i) const { return first + i * direction; }
+};
+
+// A lone thread takes one step, since others may join it for the next.
+Steps steps_from(const Team& team, const Schedule& schedule, Index first, Index direction, Index most) {
+  Steps steps = {first, 1, direction, schedule.rows(first)};
+  if (team.size() == 1) return steps;
+  while (steps.count < most && schedule.rows(steps[steps.count]) == steps.rows) ++steps.count;
+  return steps;
+}
+
+// Calls task(step, part), where a part has up to `width` units. Odd steps run backwards, and so begin with the weights
+// that are still in the cache.
 template <typename Task>
-void for_parts(Team& team, Index rows, Index units, Index width, Index step, const Task& task) {
-  const Index groups = row_groups(team, rows, kGroupRows), blocks = ceil_div(units, width);
-  const bool backwards = step % 2 != 0;
-  const auto part = [&](Index i) {
-    const Index row = rows * (i / blocks) / groups, unit = i % blocks * width;
-    task(Part{row, rows * (i / blocks + 1) / groups - row, unit, std::min(width, units - unit), backwards});
+void for_parts(Team& team, Steps steps, Index units, Index width, const Task& task) {
+  const Index rows = steps.rows, groups = row_groups(team, rows, kGroupRows), blocks = ceil_div(units, width);
+  const auto phase_of = [&](Index phase) { return Phase{groups * blocks, steps[phase] % 2 != 0}; };
+  const auto part = [&](Index phase, Index i) {
+    const Index row = rows * (i / blocks) / groups, end = rows * (i / blocks + 1) / groups, unit = i % blocks * width;
+    task(steps[phase], Part{row, end - row, unit, std::min(width, units - unit), phase_of(phase).backwards});
   };
-  team.run(groups * blocks, step_work(rows, units), part, backwards);
+  run_phases(team, steps.count, step_work(rows, units), std::cref(phase_of), std::cref(part));
 }
 
 // `first` is the step's first frame.
@@ -44,29 +61,41 @@ CellGradients cells_of(const GradientFrames& frames, Index first, Index n, Part 
           of(frames.d_y), d_y,        d_c, of(frames.d_gates)};
 }
 
-void advance_single(Team& team, Index frame, Index n, const float* packed, const Frames& frames,
+// The steps have a frame each, from `first` on.
+void advance_single(Team& team, Index first, Index steps, Index n, const float* packed, const Frames& frames,
                     SingleSequence& single) {
   const Factor w = {{}, n, packed_recurrent_size(n) / n, false, packed};
-  const float *terms = frames.terms[frame], *y = frames.y[frame];
-  const auto operands = {terms, terms + n, terms + 2 * n, terms + 3 * n, y, frames.previous_c[frame]};
-  const auto finish = [&](Index unit, Index units, const float* sums) {
-    Cells cells = cells_of(frames, frame, n, {0, 1, unit, units});
+  const auto step_of = [&](Index step) {
+    const Index frame = first + step;
+    const float *terms = frames.terms[frame], *y = frames.y[frame], *previous_c = frames.previous_c[frame];
+    return SingleSequence::Step{
+        frames.previous_y[frame], y, {terms, terms + n, terms + 2 * n, terms + 3 * n, y, previous_c}};
+  };
+  const auto finish = [&](Index step, Index unit, Index units, const float* sums) {
+    Cells cells = cells_of(frames, first + step, n, {0, 1, unit, units});
     cells.sums = {&sums};
     active_simd().lstm_cells(cells);
   };
-  single.run(team, {n, w, kGates, frames.previous_y[frame], y, operands}, std::cref(finish));
+  single.run(team, {n, w, kGates}, steps, std::cref(step_of), std::cref(finish));
 }
 
-void retreat_single(Team& team, Index frame, const Factor& w, const GradientFrames& frames, SingleSequence& single) {
+// The same from `last` down.
+void retreat_single(Team& team, Index last, Index steps, const Factor& w, const GradientFrames& frames,
+                    SingleSequence& single) {
   const Index n = w.columns;
-  const float* gates = frames.gates[frame];
-  const auto operands = {gates, gates + n, gates + 2 * n, gates + 3 * n, frames.d_y[frame], frames.previous_c[frame]};
-  const auto finish = [&](Index unit, Index units, const float* sums) {
-    CellGradients cells = cells_of(frames, frame, n, {0, 1, unit, units});
+  const auto step_of = [&](Index step) {
+    const Index frame = last - step;
+    const float *gates = frames.gates[frame], *d_y = frames.d_y[frame], *previous_c = frames.previous_c[frame];
+    return SingleSequence::Step{frames.d_gates[frame + 1],
+                                frames.d_gates[frame],
+                                {gates, gates + n, gates + 2 * n, gates + 3 * n, d_y, previous_c}};
+  };
+  const auto finish = [&](Index step, Index unit, Index units, const float* sums) {
+    CellGradients cells = cells_of(frames, last - step, n, {0, 1, unit, units});
     cells.d_y_from_next_step = {&sums};
     active_simd().lstm_cell_gradients(cells);
   };
-  single.run(team, {n, w, 1, frames.d_gates[frame + 1], frames.d_gates[frame], operands}, std::cref(finish));
+  single.run(team, {n, w, 1}, steps, std::cref(step_of), std::cref(finish));
 }
 
 }  // namespace
@@ -83,16 +112,21 @@ void pack_recurrent_weights(Team& team, Index n, const float* w, float* packed) 
   });
 }
 
-void advance(Team& team, const Schedule& schedule, Index step, Index n, const float* packed, const Frames& frames,
-             SingleSequence& single) {
+Index advance(Team& team, const Schedule& schedule, Index step, Index end, Index n, const float* packed,
+              const Frames& frames, SingleSequence& single) {
   const Simd& simd = active_simd();
-  const Index first = schedule.begin(step), rows = schedule.rows(step);
-  if (rows == 1 && SingleSequence::pays(team, n)) return advance_single(team, first, n, packed, frames, single);
-  for_parts(team, rows, n, team.size() == 1 ? std::max(n, kTaskUnits) : kTaskUnits, step, [&](Part part) {
-    const InRows previous_y = frames.previous_y.from(first + part.row, 0);
-    simd.lstm_advance(cells_of(frames, first, n, part),
-                      {n, second_half(n), previous_y, packed + part.unit * kGates * n, part.backwards});
-  });
+  const Steps steps = steps_from(team, schedule, step, 1, end - step);
+  if (steps.rows == 1 && SingleSequence::pays(team, n)) {
+    advance_single(team, schedule.begin(step), steps.count, n, packed, frames, single);
+  } else {
+    for_parts(team, steps, n, team.size() == 1 ? std::max(n, kTaskUnits) : kTaskUnits, [&](Index at, Part part) {
+      const Index first = schedule.begin(at);
+      const InRows previous_y = frames.previous_y.from(first + part.row, 0);
+      simd.lstm_advance(cells_of(frames, first, n, part),
+                        {n, second_half(n), previous_y, packed + part.unit * kGates * n, part.backwards});
+    });
+  }
+  return step + steps.count;
 }
 
 void advance_once(Team& team, Index rows, Index n, const float* w, const Frames& frames) {
@@ -115,22 +149,23 @@ TransposedWeights::TransposedWeights(Team& team, const Lstm& lstm, Index steps)
   factor_.packed = packed_.get();
 }
 
-void retreat(Team& team, const Schedule& schedule, Index step, const Factor& w, const GradientFrames& frames,
-             SingleSequence& single) {
+Index retreat(Team& team, const Schedule& schedule, Index end, const Factor& w, const GradientFrames& frames,
+              SingleSequence& single) {
   const Simd& simd = active_simd();
-  const Index n = w.columns, first = schedule.begin(step), rows = schedule.rows(step);
-  const Index next_rows = schedule.rows(step + 1);
-  if (rows == 1 && next_rows == 1 && SingleSequence::pays(team, n)) {
-    retreat_single(team, first, w, frames, single);
+  const Index n = w.columns;
+  const bool is_last = end == schedule.steps();  // such a step has no product
+  const Steps steps = steps_from(team, schedule, end - 1, -1, is_last ? 1 : end);
+  if (steps.rows == 1 && !is_last && SingleSequence::pays(team, n)) {
+    retreat_single(team, schedule.begin(steps.first), steps.count, w, frames, single);
   } else {
-    for_parts(team, rows, n, 2 * simd.panel_width, step, [&](Part part) {
-      const CellGradients cells = cells_of(frames, first, n, part);
-      const Index continued = std::clamp<Index>(next_rows - part.row, 0, part.rows);
+    for_parts(team, steps, n, 2 * simd.panel_width, [&](Index step, Part part) {
+      const CellGradients cells = cells_of(frames, schedule.begin(step), n, part);
+      const Index continued = std::clamp<Index>(schedule.rows(step + 1) - part.row, 0, part.rows);
       if (continued == 0) return simd.lstm_cell_gradients(cells);
       BlockProduct product = {continued,
                               w.depth,
                               part.units,
-                              frames.d_gates.from(first + rows + part.row, 0),
+                              frames.d_gates.from(schedule.begin(step + 1) + part.row, 0),
                               packed_panels(simd, w, 0, part.unit),
                               {},
                               frames.d_state_y.from(part.row, part.unit)};
@@ -138,7 +173,8 @@ void retreat(Team& team, const Schedule& schedule, Index step, const Factor& w, 
       simd.lstm_retreat(cells, product, product.cut ? n : kRetreatDepth, part.backwards);
     });
   }
-  if (step == 0) multiply(team, schedule.rows(0), frames.d_gates, w, {}, frames.d_state_y);
+  if (steps.count == end) multiply(team, steps.rows, frames.d_gates, w, {}, frames.d_state_y);
+  return end - steps.count;
 }
 
 }  // namespace returnn_tf

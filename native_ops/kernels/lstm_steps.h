@@ -1,4 +1,4 @@
-// One step of an LSTM, in either direction, and how the threads share it. No result depends on how they do.
+// The steps of an LSTM, in either direction, and how the threads share them. No result depends on how they do.
 #pragma once
 
 #include "kernels/lstm_schedule.h"
@@ -25,9 +25,10 @@ struct Frames {
   OutRows gates, y, c;
 };
 
-// The steps must come in order, all with the same `single`.
-void advance(Team& team, const Schedule& schedule, Index step, Index units, const float* packed, const Frames& frames,
-             SingleSequence& single);
+// Does one step or more from `step` on, up to `end`, and returns the next. The steps must come in order, all with the
+// same `single`.
+Index advance(Team& team, const Schedule& schedule, Index step, Index end, Index units, const float* packed,
+              const Frames& frames, SingleSequence& single);
 
 // For an only step, where a packed copy of all weights would not pay.
 void advance_once(Team& team, Index rows, Index units, const float* w, const Frames& frames);
@@ -50,8 +51,9 @@ struct GradientFrames {
   OutRows d_state_y, d_state_c;      // a row for each sequence
 };
 
-// The steps must come in falling order. After step 0, the gradients of the state are those of the initial one.
-void retreat(Team& team, const Schedule& schedule, Index step, const Factor& w, const GradientFrames& frames,
-             SingleSequence& single);
+// Does one step or more of those before `end`, from the last one down, and returns how many are left. After step 0, the
+// gradients of the state are those of the initial one.
+Index retreat(Team& team, const Schedule& schedule, Index end, const Factor& w, const GradientFrames& frames,
+              SingleSequence& single);
 
 }  // namespace returnn_tf

@@ -44,9 +44,13 @@ std::vector<Index> chunks_of(const Schedule& schedule, Index rows) {
   return starts;
 }
 
+bool weights_stay_cached(const Lstm& lstm, const Projection& input) {
+  return stays_cached(kGates * lstm.units * (lstm.units + input.width));
+}
+
 struct Forward {
   const Lstm& lstm;
-  const Projection& input;
+  const Projection& input;  // without weights if the tape has all terms already
   float *y, *last_c;
   Tape<float> tape;  // may be null
   std::vector<Index> input_rows, tape_rows;
@@ -59,7 +63,7 @@ class ForwardPass {
       : schedule_(std::move(schedule)),
         all_(all),
         n_(all.lstm.units),
-        chunks_(chunks_of(schedule_, stays_cached(kGates * n_ * (n_ + all.input.width)) ? 96 : 384)),
+        chunks_(chunks_of(schedule_, weights_stay_cached(all.lstm, all.input) ? 96 : 384)),
         x_(scheduled(schedule_, all.input.x, all.input.width, all.input_rows)),
         y_(all.y, n_, schedule_.frames) {
     all.tape.gates ? use_tape() : use_scratch();
@@ -72,12 +76,14 @@ class ForwardPass {
   void proceed(Team& team) {
     if (step_ == chunks_[chunk_]) project(team, chunks_[++chunk_]);
     const OutRows gates = all_.tape.gates ? terms_.all() : OutRows{};
-    advance(team, schedule_, step_, n_, all_.lstm.w,
-            {terms_.all(), previous_y_.all(), previous_c_.all(), gates, y_.all(), c_.all()}, single_);
-    for (Index row = schedule_.rows(step_ + 1); gates && row < schedule_.rows(step_); ++row) {
-      std::copy_n(c_.all()[schedule_.begin(step_) + row], n_, all_.last_c + schedule_.sequences[row] * n_);
+    const Index first = step_;
+    step_ = advance(team, schedule_, first, chunks_[chunk_], n_, all_.lstm.w,
+                    {terms_.all(), previous_y_.all(), previous_c_.all(), gates, y_.all(), c_.all()}, single_);
+    for (Index step = first; gates && step < step_; ++step) {
+      for (Index row = schedule_.rows(step + 1); row < schedule_.rows(step); ++row) {
+        std::copy_n(c_.all()[schedule_.begin(step) + row], n_, all_.last_c + schedule_.sequences[row] * n_);
+      }
     }
-    ++step_;
   }
 
  private:
@@ -106,6 +112,7 @@ class ForwardPass {
   }
 
   void project(Team& team, Index end) {
+    if (!all_.input.w) return;
     const Index first = schedule_.begin(step_);
     const Factor w = {{}, all_.input.width, kGates * n_, false, all_.input.w};
     multiply(team, schedule_.begin(end) - first, x_.from(first, 0), w, {}, terms_.from(first, 0), all_.input.b);
@@ -122,12 +129,10 @@ class ForwardPass {
   Index step_ = 0, chunk_ = 0;
 };
 
-void run_forward(Team& team, const Lstm& lstm, const Projection& input, float* y, float* last_c, Tape<float> tape) {
-  const Schedule schedule(lstm);
-  std::copy_n(lstm.c0, lstm.batch * lstm.units, last_c);
-  run_in_groups<ForwardPass>(team, lstm, schedule,
-                             Forward{lstm, input, y, last_c, tape, input_rows(lstm, input), tape_rows(lstm, schedule)});
-  schedule.clear_masked(y, lstm.units);
+void run_forward(Team& team, const Schedule& schedule, const Forward& all) {
+  std::copy_n(all.lstm.c0, all.lstm.batch * all.lstm.units, all.last_c);
+  run_in_groups<ForwardPass>(team, all.lstm, schedule, all);
+  schedule.clear_masked(all.y, all.lstm.units);
 }
 
 struct Backward {
@@ -156,8 +161,9 @@ class BackwardPass {
   bool is_done() const { return steps_left_ == 0; }
 
   void proceed(Team& team) {
-    retreat(team, schedule_, --steps_left_, w_,
-            {previous_c_.all(), gates_.all(), c_.all(), d_y_.all(), d_terms_.all(), d_y0_.all(), d_c0_.all()}, single_);
+    steps_left_ = retreat(
+        team, schedule_, steps_left_, w_,
+        {previous_c_.all(), gates_.all(), c_.all(), d_y_.all(), d_terms_.all(), d_y0_.all(), d_c0_.all()}, single_);
   }
 
  private:
@@ -173,24 +179,33 @@ class BackwardPass {
 
 void projected_lstm(const Lstm& lstm, const Projection& input, float* y, float* last_c) {
   Team team;
-  run_forward(team, lstm, input, y, last_c, {});
+  run_forward(team, Schedule(lstm), {lstm, input, y, last_c, {}, input_rows(lstm, input), {}});
 }
 
 Index real_frames(const Lstm& lstm) { return Schedule(lstm).frames.size(); }
 
 void taped_lstm(const Lstm& lstm, const Projection& input, float* y, float* last_c, Tape<float> tape) {
   const Index n = lstm.units;
+  const Schedule schedule(lstm);
   const RowList w_rows(input.w, kGates * n, input.width);
   const Factor w = {w_rows.all(), input.width, kGates * n};
-  const Buffer packed_w(packed_size(active_simd(), w)), packed_recurrent(packed_recurrent_size(n));
-  Team team;
-  pack_whole(team, active_simd(), w, packed_w.get());
-  pack_recurrent_weights(team, n, lstm.w, packed_recurrent.get());
+  // Large weights would push each other out of the shared cache, chunk after chunk. One product needs no packed copy.
+  const bool in_chunks = weights_stay_cached(lstm, input);
+  const Buffer packed_w(in_chunks ? packed_size(active_simd(), w) : 0), packed_recurrent(packed_recurrent_size(n));
   Lstm packed_lstm = lstm;
   Projection packed_input = input;
   packed_lstm.w = packed_recurrent.get();
-  packed_input.w = packed_w.get();
-  run_forward(team, packed_lstm, packed_input, y, last_c, tape);
+  packed_input.w = in_chunks ? packed_w.get() : nullptr;
+  const Forward all = {packed_lstm, packed_input, y, last_c, tape, input_rows(lstm, input), tape_rows(lstm, schedule)};
+  Team team;
+  if (in_chunks) {
+    pack_whole(team, active_simd(), w, packed_w.get());
+  } else {
+    const RowList x = scheduled(schedule, input.x, input.width, all.input_rows);
+    multiply(team, x.size(), x.all(), w, {}, scheduled(schedule, tape.gates, kGates * n, all.tape_rows).all(), input.b);
+  }
+  pack_recurrent_weights(team, n, lstm.w, packed_recurrent.get());
+  run_forward(team, schedule, all);
 }
 
 void taped_lstm_backward(const Lstm& lstm, const Projection& input, const float* y, Tape<const float> tape,

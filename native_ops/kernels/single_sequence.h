@@ -6,8 +6,8 @@
 // one ended with, and finds the weights within that half still in the cache.
 #pragma once
 
+#include <array>
 #include <functional>
-#include <initializer_list>
 
 #include "kernels/matmul.h"
 
@@ -17,26 +17,37 @@ namespace returnn_tf {
 // recurrent products by itself, so that a sequence gets the bits that it gets alone.
 inline Index second_half(Index units) { return units < 384 ? 0 : round_up(units / 2, 64); }
 
-// What one step of a pass leaves for the next.
+// What the steps of a pass leave for the next ones.
 class SingleSequence {
  public:
-  struct Step {
+  struct Weights {
     Index units;
     const Factor& w;     // packed
     Index unit_columns;  // of w, for each unit
+  };
+
+  struct Step {
     // What this step and the next multiply by w: up to four runs of an element for each unit.
     const float *row, *next_row;
-    std::initializer_list<const float*> operands;  // [units] each: what `finish` will need, and so is fetched early
+    std::array<const float*, 6> operands;  // [units] each: what `finish` will need, and so is fetched early
   };
 
   static bool pays(const Team& team, Index units);
 
-  // finish(unit, units, sums) gets the columns of the product for some units, and writes their part of `next_row`.
-  // Given as std::cref, it costs no allocation.
-  void run(Team& team, const Step& step, const std::function<void(Index, Index, const float*)>& finish);
+  // finish(step, unit, units, sums) gets the columns of the product for some units, and writes their part of
+  // `next_row`.
+  void run(Team& team, const Weights& weights, Index steps, const std::function<Step(Index)>& step_of,
+           const std::function<void(Index, Index, Index, const float*)>& finish);
 
  private:
-  void multiply(const Step& step, int half, Index column, Index columns, float* sums) const;
+  // Of a step.
+  struct Half {
+    int which;
+    bool is_first;
+    bool is_begun;  // the step before has multiplied the other half of the row
+  };
+
+  void multiply(const Weights& weights, const Step& step, Half half, Index column, Index columns, float* sums) const;
 
   int first_half_ = 0;
   Buffer early_{0};                   // [runs, columns of w]: the products that the step before has made for this one

@@ -2,65 +2,26 @@
 
 #include <pthread.h>
 #include <sched.h>
-#include <semaphore.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <atomic>
-#include <chrono>
 #include <exception>
 #include <new>
 
 #include "kernels/machine.h"
+#include "kernels/waiting.h"
 
 namespace returnn_tf {
 namespace {
 
-constexpr double kWorkPerThread = 1e5;                     // less than this is not worth handing over
-constexpr auto kSpinTime = std::chrono::microseconds(50);  // bridges the gap between two steps of a recurrence
+constexpr double kWorkPerThread = 1e5;  // less than this is not worth handing over
 
 int fair_share();
 
-void relax() {
-#if defined(__x86_64__)
-  __builtin_ia32_pause();
-#elif defined(__aarch64__)
-  asm volatile("yield");
-#endif
+int useful_threads(Index count, double work) {
+  return std::max(1.0, std::min<double>({work / kWorkPerThread, double(count), kMaxThreads}));
 }
-
-// Lets one thread wait for a condition: at first by spinning, then asleep.
-class Bell {
- public:
-  Bell() { sem_init(&semaphore_, 0, 0); }
-
-  template <typename Condition>
-  void wait_until(const Condition& holds) {
-    while (!spin_until(holds)) {
-      asleep_ = true;
-      if (!holds()) sem_wait(&semaphore_);
-      asleep_ = false;
-    }
-  }
-
-  void ring() {
-    if (asleep_ && asleep_.exchange(false)) sem_post(&semaphore_);
-  }
-
- private:
-  template <typename Condition>
-  static bool spin_until(const Condition& holds) {
-    const auto deadline = std::chrono::steady_clock::now() + kSpinTime;
-    while (!holds()) {
-      if (std::chrono::steady_clock::now() > deadline) return false;
-      relax();
-    }
-    return true;
-  }
-
-  std::atomic<bool> asleep_{false};
-  sem_t semaphore_;
-};
 
 }  // namespace
 
@@ -202,12 +163,13 @@ Team::~Team() {
 
 int Team::size() const { return alone_ ? 1 : fair_share(); }
 
+int Team::threads_for(Index count, double work) const { return std::min(useful_threads(count, work), size()); }
+
 void Team::run_erased(Index count, double work, void (*call)(const void*, Index), const void* closure, bool backwards) {
-  const int useful_threads = std::max(1.0, std::min<double>({work / kWorkPerThread, double(count), kMaxThreads}));
-  const int share = size();
+  const int useful = useful_threads(count, work), share = size();
   dismiss_down_to(share - 1);
-  Job job(count, std::min(useful_threads, share), call, closure, backwards);
-  job.max_threads = useful_threads;
+  Job job(count, std::min(useful, share), call, closure, backwards);
+  job.max_threads = useful;
   job.work(0, [&] { return recruit(job), true; });
   for (size_t i = 0; i < job.offers; ++i) helpers_[i]->withdraw();
   if (job.failure) std::rethrow_exception(job.failure);

@@ -24,6 +24,8 @@ class Team {
 
   // This team's share of the threads, at this moment.
   int size() const;
+  // How many of them `run` would use.
+  int threads_for(Index count, double work) const;
 
   // Calls task(0) to task(count - 1). `work` is their cost in multiply-adds: small jobs stay on this thread.
   // From one call to the next, a thread tends to get the same tasks, and so finds their data in its cache.

@@ -35,15 +35,18 @@ public:
 
   void run() {
     lstm(size(3, 9), size(6, 60), size(40, 200));
-    linear();
+    linear(size(9, 300), size(40, 400), size(40, 300));
     rows();
     attention();
     search();
     alignments();
   }
 
-  // The weights exceed the caches of all threads, and the sequences are few.
-  void run_large() { lstm(6, 1, 801), lstm(6, 2, 801); }
+  void run_large() {
+    lstm(6, 1, 801), lstm(6, 2, 801); // weights beyond all threads' caches
+    lstm(100, 1, 170);                // many steps that threads share
+    linear(800, 600, 70);             // few tasks, which idle threads split
+  }
 
 private:
   // Mostly small, and at times large enough for several blocks and threads.
@@ -132,8 +135,7 @@ private:
                          floats(b * n), floats(b * g), floats(b * n));
   }
 
-  void linear() {
-    const Index r = size(9, 300), f = size(40, 400), g = size(40, 300);
+  void linear(Index r, Index f, Index g) {
     const Linear linear = {r, f, g, some_of(r)};
     const Index real = linear.real.size(),
                 size = packed_weights_size(f, g, true);

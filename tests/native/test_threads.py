@@ -7,8 +7,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tensorflow as tf
-from native.references import normal
+from native.references import assert_close, normal
 
+from returnn_tf.native import linear
 from returnn_tf.native.lstm import lstm
 
 
@@ -24,6 +25,44 @@ def test_results_do_not_depend_on_threads_or_on_other_ops(monkeypatch):
     monkeypatch.setenv("RETURNN_TF_THREADS", "6")
     with ThreadPoolExecutor(3) as pool:
         np.testing.assert_array_equal(list(pool.map(run_lstm, range(24))), expected)
+
+
+@pytest.mark.parametrize(("units", "lengths"), [(200, [150]), (200, [150, 90, 85, 3]), (900, [70]), (900, [70, 9])])
+def test_threads_that_go_through_many_steps_on_their_own(units, lengths, monkeypatch):
+    """With more threads than cores, some are late or stall. The other ops change the team's size on the way."""
+    rng, mask = np.random.default_rng(0), (np.arange(lengths[0])[:, None] < lengths).astype(np.float32)
+    x, d_y = tf.constant(normal(rng, *mask.shape, 4 * units)), tf.constant(normal(rng, *mask.shape, units))
+    w, state = tf.constant(normal(rng, units, 4 * units, scale=units**-0.5)), normal(rng, len(lengths), units)
+
+    def run(native=True):
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            y, _ = lstm(x, w, state, state, mask, step=1, native=native)
+        return np.concatenate([y, tape.gradient(y, x, d_y)], -1)
+
+    monkeypatch.setenv("RETURNN_TF_THREADS", "1")
+    expected = run()
+    assert_close(expected, run(native=False))
+    for threads in ("2", "7"):
+        monkeypatch.setenv("RETURNN_TF_THREADS", threads)
+        np.testing.assert_array_equal(run(), expected)
+        with ThreadPoolExecutor(2) as pool:
+            np.testing.assert_array_equal(list(pool.map(run, [True] * 4)), [expected] * 4)
+
+
+@pytest.mark.parametrize(("rows", "depth", "columns"), [(601, 1300, 107), (601, 300, 64), (250, 2000, 33)])
+@pytest.mark.parametrize("is_packed", [False, True])
+def test_idle_threads_split_what_is_left_of_a_product(isa, rows, depth, columns, is_packed, monkeypatch):
+    rng = np.random.default_rng(0)
+    x, w = normal(rng, rows, depth), normal(rng, depth, columns, scale=0.03)
+    b, addend = normal(rng, columns), normal(rng, rows, columns)
+    packed = linear.pack(w, transposed=False) if is_packed else None
+    monkeypatch.setenv("RETURNN_TF_THREADS", "1")
+    expected = linear.affine(x, w, b, addend, packed=packed).numpy()
+    assert_close(expected, x.astype(float) @ w + b + addend)
+    for threads in ("2", "5", "16"):
+        monkeypatch.setenv("RETURNN_TF_THREADS", threads)
+        np.testing.assert_array_equal(linear.affine(x, w, b, addend, packed=packed), expected)
 
 
 @pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two cores")
