@@ -11,7 +11,7 @@
 namespace returnn_tf {
 namespace {
 
-constexpr Index kTaskRows = 1024;    // enough to pay for the packing
+constexpr Index kTaskRows = 1100;    // enough to pay for the packing, and for the usual 1024 with a bias
 constexpr Index kFewRows = 128;      // they would spend much of their time waiting for the weights
 constexpr Index kLapRows = 96;       // after so many, a task looks whether other threads have run out of work
 constexpr double kSharedWork = 2e6;  // the least that pays for splitting a task
