@@ -63,7 +63,7 @@ class ForwardPass {
       : schedule_(std::move(schedule)),
         all_(all),
         n_(all.lstm.units),
-        chunks_(chunks_of(schedule_, weights_stay_cached(all.lstm, all.input) ? 96 : 384)),
+        chunks_(chunks_of(schedule_, weights_stay_cached(all.lstm, all.input) ? 96 : 1024)),
         x_(scheduled(schedule_, all.input.x, all.input.width, all.input_rows)),
         y_(all.y, n_, schedule_.frames) {
     all.tape.gates ? use_tape() : use_scratch();
