@@ -50,10 +50,11 @@ bool weights_stay_cached(const Lstm& lstm, const Projection& input) {
 
 struct Forward {
   const Lstm& lstm;
-  const Projection& input;  // without weights if the tape has all terms already
+  const Projection& input;
   float *y, *last_c;
   Tape<float> tape;  // may be null
   std::vector<Index> input_rows, tape_rows;
+  bool is_projected = false;  // the tape holds all terms already
 };
 
 // It projects a chunk of frames at a time, whose terms are then still in the cache when their steps come.
@@ -112,7 +113,7 @@ class ForwardPass {
   }
 
   void project(Team& team, Index end) {
-    if (!all_.input.w) return;
+    if (all_.is_projected) return;
     const Index first = schedule_.begin(step_);
     const Factor w = {{}, all_.input.width, kGates * n_, false, all_.input.w};
     multiply(team, schedule_.begin(end) - first, x_.from(first, 0), w, {}, terms_.from(first, 0), all_.input.b);
@@ -195,14 +196,15 @@ void taped_lstm(const Lstm& lstm, const Projection& input, float* y, float* last
   Lstm packed_lstm = lstm;
   Projection packed_input = input;
   packed_lstm.w = packed_recurrent.get();
-  packed_input.w = in_chunks ? packed_w.get() : nullptr;
-  const Forward all = {packed_lstm, packed_input, y, last_c, tape, input_rows(lstm, input), tape_rows(lstm, schedule)};
+  packed_input.w = packed_w.get();
+  Forward all = {packed_lstm, packed_input, y, last_c, tape, input_rows(lstm, input), tape_rows(lstm, schedule)};
   Team team;
   if (in_chunks) {
     pack_whole(team, active_simd(), w, packed_w.get());
   } else {
     const RowList x = scheduled(schedule, input.x, input.width, all.input_rows);
     multiply(team, x.size(), x.all(), w, {}, scheduled(schedule, tape.gates, kGates * n, all.tape_rows).all(), input.b);
+    all.is_projected = true;
   }
   pack_recurrent_weights(team, n, lstm.w, packed_recurrent.get());
   run_forward(team, schedule, all);

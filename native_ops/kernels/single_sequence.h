@@ -34,8 +34,7 @@ class SingleSequence {
 
   static bool pays(const Team& team, Index units);
 
-  // finish(step, unit, units, sums) gets the columns of the product for some units, and writes their part of
-  // `next_row`.
+  // finish(step, unit, units, sums) gets some units' columns of the product, and writes their part of `next_row`.
   void run(Team& team, const Weights& weights, Index steps, const std::function<Step(Index)>& step_of,
            const std::function<void(Index, Index, Index, const float*)>& finish);
 

@@ -109,3 +109,11 @@ def test_no_units_on_one_thread(monkeypatch):
     monkeypatch.setenv("RETURNN_TF_THREADS", "1")
     y, _ = lstm(tf.ones([3, 2, 0]), tf.ones([0, 0]), *[tf.ones([2, 0])] * 2, tf.ones([3, 2]), step=1, native=True)
     assert y.shape == (3, 2, 0)
+
+
+def test_an_input_without_features_leaves_the_bias():
+    rng, ops = np.random.default_rng(0), library.ops()
+    b, w, state, mask = normal(rng, 12), normal(rng, 3, 12), normal(rng, 2, 3), tf.ones([4, 2])
+    weights = linear.pack(tf.ones([0, 12]), transposed=False), b, ops.pack_recurrent_weights(w)
+    y, _ = ops.projected_lstm(tf.ones([4, 2, 0]), False, *weights, state, state, mask, 1)
+    assert_close(y, lstm(np.tile(b, [4, 2, 1]), w, state, state, mask, step=1, native=False)[0])
