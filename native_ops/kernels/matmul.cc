@@ -44,20 +44,19 @@ struct Product {
     simd.multiply_streaming(next_block(task, task.end_row - task.row, b.depth, panels), part);
   }
 
-  // Cores differ in speed, as they share theirs with other jobs. So once half of the threads have run out of tasks, all
+  // Cores differ in speed, and a team grows when another ends. So once half of its threads are without a task, all
   // split what is left of the others'.
   void run(Team& team, std::vector<Task> tasks) const {
     while (!tasks.empty()) {
-      const Index threads = team.size();
       double work = 0;
       for (const Task& task : tasks) work += work_left(task);
       std::atomic<Index> unfinished = tasks.size();
       team.run(tasks.size(), work, [&](Index i) {
-        tasks[i] = proceed(tasks[i], [&] { return 2 * unfinished <= threads; });
+        tasks[i] = proceed(tasks[i], [&] { return 2 * unfinished <= team.size(); });
         if (is_done(tasks[i])) --unfinished;
       });
       for (const Task& task : std::exchange(tasks, {})) {
-        if (!is_done(task)) split(task, threads / unfinished, tasks);
+        if (!is_done(task)) split(task, ceil_div(team.size(), unfinished), tasks);
       }
     }
   }
