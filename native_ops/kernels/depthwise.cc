@@ -1,44 +1,62 @@
 #include "kernels/depthwise.h"
 
 #include "kernels/machine.h"
+#include "kernels/memory.h"
 #include "kernels/row_list.h"
 #include "kernels/team.h"
 
 namespace returnn_tf {
+namespace {
+
+constexpr Index kTaskFrames = 64, kTaskTaps = 16;
+
+// Calls task(b, first, count) for nearly equal parts of the `size` results of each sequence.
+template <typename Task>
+void for_parts(Team& team, const Depthwise& conv, Index size, Index limit, const Task& task) {
+  const Index parts = ceil_div(size, limit);
+  team.run(conv.batch * parts, 2.0 * conv.batch * conv.frames * conv.taps * conv.channels, [&](Index i) {
+    const Index first = size * (i % parts) / parts;
+    task(i / parts, first, size * (i % parts + 1) / parts - first);
+  });
+}
+
+}  // namespace
 
 void depthwise(const Depthwise& conv, float* y) {
   const Simd& simd = active_simd();
-  const Index width = conv.channels;
-  Team().run_ranges(conv.batch * conv.windows(), 4.0 * conv.taps * width, [&](Index begin, Index end) {
-    for (Index row = begin; row < end; ++row) {
-      const Index first = row / conv.windows() * conv.frames + row % conv.windows();
-      simd.sum_of_products(conv.x + first * width, width, conv.w, width, conv.taps, width, y + row * width);
-    }
+  const Index width = conv.channels, windows = conv.windows();
+  Team team;
+  for_parts(team, conv, windows, kTaskFrames, [&](Index b, Index t, Index count) {
+    const float* x = conv.x + (b * conv.frames + t) * width;
+    simd.sliding_sums(x, width, conv.w, conv.taps, width, count, y + (b * windows + t) * width);
   });
 }
 
 void depthwise_gradients(const Depthwise& conv, const float* d_y, float* d_x, float* d_w) {
   const Simd& simd = active_simd();
-  const Index width = conv.channels, windows = conv.windows();
+  const Index width = conv.channels, windows = conv.windows(), earlier = conv.taps - 1;
   Team team;
-  team.run_ranges(conv.batch * conv.frames, 4.0 * conv.taps * width, [&](Index begin, Index end) {
-    for (Index row = begin; row < end; ++row) {
-      const Index t = row % conv.frames, first_tap = std::max<Index>(t - windows + 1, 0);
-      const float* last_window = d_y + (row / conv.frames * windows + t - first_tap) * width;
-      simd.sum_of_products(last_window, -width, conv.w + first_tap * width, width,
-                           std::min(t + 1, conv.taps) - first_tap, width, d_x + row * width);
+  for_parts(team, conv, conv.frames, kTaskFrames, [&](Index b, Index t, Index count) {
+    const Buffer padded((earlier + count) * width);  // the windows that these frames are in, or 0 where there is none
+    for (Index row = 0, window = t - earlier; row < earlier + count; ++row, ++window) {
+      float* target = padded.get() + row * width;
+      const bool exists = 0 <= window && window < windows;
+      exists ? std::copy_n(d_y + (b * windows + window) * width, width, target) : std::fill_n(target, width, 0.0f);
     }
+    float* results = d_x + (b * conv.frames + t) * width;
+    simd.sliding_sums(padded.get() + earlier * width, -width, conv.w, conv.taps, width, count, results);
   });
-  team.run(conv.taps, 4.0 * conv.batch * windows * conv.taps * width, [&](Index tap) {
-    std::vector<float> sums(conv.batch * width);
-    for (Index b = 0; b < conv.batch; ++b) {
-      simd.sum_of_products(conv.x + (b * conv.frames + tap) * width, width, d_y + b * windows * width, width, windows,
-                           width, sums.data() + b * width);
-    }
-    const std::vector<float> ones(conv.batch, 1.0f);
-    simd.weighted_sum(RowList<const float>(sums.data(), width, conv.batch).all(), conv.batch, ones.data(), width,
-                      d_w + tap * width);
+
+  const Index size = conv.taps * width;
+  const Buffer by_sequence(conv.batch * size);
+  for_parts(team, conv, conv.taps, kTaskTaps, [&](Index b, Index tap, Index count) {
+    const float* x = conv.x + (b * conv.frames + tap) * width;
+    float* results = by_sequence.get() + b * size + tap * width;
+    simd.sliding_sums(x, width, d_y + b * windows * width, windows, width, count, results);
   });
+  const std::vector<float> ones(conv.batch, 1.0f);
+  simd.weighted_sum(RowList<const float>(by_sequence.get(), size, conv.batch).all(), conv.batch, ones.data(), size,
+                    d_w);
 }
 
 }  // namespace returnn_tf

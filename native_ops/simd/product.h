@@ -93,5 +93,26 @@ void sum_of_products(const float* a, Index a_stride, const float* b, Index b_str
   });
 }
 
+// Neighbouring results share a vector of b, and find most of a in the first cache level.
+void sliding_sums(const float* a, Index a_stride, const float* b, Index rows, Index width, Index count,
+                  float* results) {
+  constexpr int kTogether = 8;
+  for (Index j = 0; count < kTogether && j < count; ++j) {
+    sum_of_products(a + j * width, a_stride, b, width, rows, width, results + j * width);
+  }
+  for (Index j = 0; count >= kTogether && j < count; j += kTogether) {
+    const Index first = at_most(j, count - kTogether) * width;  // the last ones overlap those before
+    for_vectors(width, [&](Index i, Index n) INLINED {
+      Floats sums[kTogether] = {};
+      for (Index row = 0; row < rows; ++row) {
+        const Floats factor = load(b + row * width + i, n);
+        const float* source = a + first + row * a_stride + i;
+        UNROLLED for (int k = 0; k < kTogether; ++k) sums[k] += load(source + k * width, n) * factor;
+      }
+      UNROLLED for (int k = 0; k < kTogether; ++k) store(results + first + k * width + i, sums[k], n);
+    });
+  }
+}
+
 }  // namespace
 }  // namespace returnn_tf

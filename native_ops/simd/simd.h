@@ -75,6 +75,9 @@ struct Simd {
   // result = the sum over the rows of a * b
   void (*sum_of_products)(const float* a, Index a_stride, const float* b, Index b_stride, Index rows, Index width,
                           float* result);
+  // The same for `count` results, with a one row further on for each. All rows are dense; `a_stride` may be negative.
+  void (*sliding_sums)(const float* a, Index a_stride, const float* b, Index rows, Index width, Index count,
+                       float* results);
 
   void (*lstm_cells)(const Cells&);
   void (*lstm_cell_gradients)(const CellGradients&);

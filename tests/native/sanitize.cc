@@ -151,7 +151,7 @@ private:
   }
 
   void rows() {
-    const Index r = size(9, 600), f = 1 + size(20, 150), taps = 1 + size(4, 9);
+    const Index r = size(9, 600), f = 1 + size(20, 150), taps = 1 + size(4, 20);
     float *x = floats(r * f), *y = floats(r * f), *normalizer = floats(r);
     const auto kind = Activation(random_() % 4);
     activate(kind, r * f, x, y);
