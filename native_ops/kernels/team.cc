@@ -15,7 +15,8 @@
 namespace returnn_tf {
 namespace {
 
-constexpr double kWorkPerThread = 1e5;  // less than this is not worth handing over
+constexpr double kWorkPerThread = 1e5;    // less than this is not worth handing over
+constexpr double kWorkWorthMoving = 2e6;  // to another core
 
 int fair_share();
 
@@ -168,6 +169,7 @@ int Team::threads_for(Index count, double work) const { return std::min(useful_t
 void Team::run_erased(Index count, double work, void (*call)(const void*, Index), const void* closure, bool backwards) {
   const int useful = useful_threads(count, work), share = size();
   dismiss_down_to(share - 1);
+  if (!alone_ && work >= kWorkWorthMoving) core_.renew();
   Job job(count, std::min(useful, share), call, closure, backwards);
   job.max_threads = useful;
   job.work(0, [&] { return recruit(job), true; });

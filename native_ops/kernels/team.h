@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <vector>
 
+#include "kernels/core_claim.h"
 #include "kernels/rows.h"
 
 namespace returnn_tf {
@@ -52,6 +53,7 @@ class Team {
   void dismiss_down_to(size_t count);
 
   const bool alone_;
+  CoreClaim core_;
   std::vector<Helper*> helpers_;
 };
 

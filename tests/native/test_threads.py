@@ -76,6 +76,22 @@ def test_a_helper_may_use_all_cores_but_one(monkeypatch):
     assert os.sched_getaffinity(0) == cores
 
 
+@pytest.mark.parametrize("is_pinned", [False, True])
+def test_threads_whose_ops_meet_on_a_core_keep_their_affinity(is_pinned):
+    cores, x = os.sched_getaffinity(0), tf.ones([400, 400])
+    first = {min(cores)}
+    allowed = first if is_pinned else cores
+
+    def multiply(_):
+        os.sched_setaffinity(0, first)
+        os.sched_setaffinity(0, allowed)
+        assert (linear.affine(x, x, x[0], x).numpy() == 402).all()
+        return os.sched_getaffinity(0)
+
+    with ThreadPoolExecutor(2) as pool:
+        assert list(pool.map(multiply, range(60))) == [allowed] * 60
+
+
 def test_an_instruction_set_that_is_not_there(monkeypatch):
     monkeypatch.setenv("RETURNN_TF_ISA", "mmx")
     with pytest.raises(tf.errors.InvalidArgumentError, match="RETURNN_TF_ISA must be portable, avx2 or avx512"):
