@@ -16,16 +16,20 @@ void copy_rows(Index rows, Index width, const Source& source, const Target& targ
   });
 }
 
-// x [blocks, old_size, width] -> y [blocks, size, width]: y[:, i] is x[:, start + i], or `fill` where x has none.
+// x [old_size, width] -> y [size, width]: y[i] is x[start + i], or `fill` where x has none.
+inline void slice_block(Index old_size, Index size, Index width, Index start, float fill, const float* x, float* y) {
+  const Index first = std::clamp<Index>(-start, 0, size), end = std::clamp(old_size - start, first, size);
+  y = std::fill_n(y, first * width, fill);
+  if (first < end) y = std::copy_n(x + (start + first) * width, (end - first) * width, y);
+  std::fill_n(y, (size - end) * width, fill);
+}
+
+// The same for x [blocks, old_size, width].
 inline void slice_rows(Index blocks, Index old_size, Index size, Index width, Index start, float fill, const float* x,
                        float* y) {
-  const Index first = std::clamp<Index>(-start, 0, size), end = std::clamp(old_size - start, first, size);
-  Team().run_ranges(blocks, 8.0 * size * width + 100, [&](Index first_block, Index end_block) {
-    for (Index block = first_block; block < end_block; ++block) {
-      float* target = std::fill_n(y + block * size * width, first * width, fill);
-      if (first < end)
-        target = std::copy_n(x + (block * old_size + start + first) * width, (end - first) * width, target);
-      std::fill_n(target, (size - end) * width, fill);
+  Team().run_ranges(blocks, 8.0 * size * width + 100, [&](Index begin, Index end) {
+    for (Index block = begin; block < end; ++block) {
+      slice_block(old_size, size, width, start, fill, x + block * old_size * width, y + block * size * width);
     }
   });
 }

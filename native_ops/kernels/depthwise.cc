@@ -1,5 +1,6 @@
 #include "kernels/depthwise.h"
 
+#include "kernels/copies.h"
 #include "kernels/machine.h"
 #include "kernels/memory.h"
 #include "kernels/row_list.h"
@@ -38,11 +39,7 @@ void depthwise_gradients(const Depthwise& conv, const float* d_y, float* d_x, fl
   Team team;
   for_parts(team, conv, conv.frames, kTaskFrames, [&](Index b, Index t, Index count) {
     const Buffer padded((earlier + count) * width);  // the windows that these frames are in, or 0 where there is none
-    for (Index row = 0, window = t - earlier; row < earlier + count; ++row, ++window) {
-      float* target = padded.get() + row * width;
-      const bool exists = 0 <= window && window < windows;
-      exists ? std::copy_n(d_y + (b * windows + window) * width, width, target) : std::fill_n(target, width, 0.0f);
-    }
+    slice_block(windows, earlier + count, width, t - earlier, 0, d_y + b * windows * width, padded.get());
     float* results = d_x + (b * conv.frames + t) * width;
     simd.sliding_sums(padded.get() + earlier * width, -width, conv.w, conv.taps, width, count, results);
   });

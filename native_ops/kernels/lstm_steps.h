@@ -25,8 +25,8 @@ struct Frames {
   OutRows gates, y, c;
 };
 
-// Does one step or more from `step` on, up to `end`, and returns the next. The steps must come in order, all with the
-// same `single`.
+// Does one step or more from `step` on, up to `end`, and returns the next. Only the last of them ends sequences. The
+// steps must come in order, all with the same `single`.
 Index advance(Team& team, const Schedule& schedule, Index step, Index end, Index units, const float* packed,
               const Frames& frames, SingleSequence& single);
 

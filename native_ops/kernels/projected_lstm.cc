@@ -77,13 +77,10 @@ class ForwardPass {
   void proceed(Team& team) {
     if (step_ == chunks_[chunk_]) project(team, chunks_[++chunk_]);
     const OutRows gates = all_.tape.gates ? terms_.all() : OutRows{};
-    const Index first = step_;
-    step_ = advance(team, schedule_, first, chunks_[chunk_], n_, all_.lstm.w,
+    step_ = advance(team, schedule_, step_, chunks_[chunk_], n_, all_.lstm.w,
                     {terms_.all(), previous_y_.all(), previous_c_.all(), gates, y_.all(), c_.all()}, single_);
-    for (Index step = first; gates && step < step_; ++step) {
-      for (Index row = schedule_.rows(step + 1); row < schedule_.rows(step); ++row) {
-        std::copy_n(c_.all()[schedule_.begin(step) + row], n_, all_.last_c + schedule_.sequences[row] * n_);
-      }
+    for (Index row = schedule_.rows(step_); gates && row < schedule_.rows(step_ - 1); ++row) {
+      std::copy_n(c_.all()[schedule_.begin(step_ - 1) + row], n_, all_.last_c + schedule_.sequences[row] * n_);
     }
   }
 

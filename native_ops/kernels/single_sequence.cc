@@ -27,7 +27,8 @@ bool SingleSequence::pays(const Team& team, Index units) {
 
 void SingleSequence::run(Team& team, const Weights& weights, Index steps, const std::function<Step(Index)>& step_of,
                          const std::function<void(Index, Index, Index, const float*)>& finish) {
-  const auto [n, w, unit_columns] = weights;
+  const Index n = weights.units, unit_columns = weights.unit_columns;
+  const Factor& w = weights.w;
   if (!early_row_) early_ = Buffer(w.depth / n * w.columns);
   const Index half_columns = second_half(n) * unit_columns;
   const Index width = (half_columns >= team.size() * kTaskColumns ? kTaskColumns : kTaskColumns / 2) / unit_columns;
@@ -37,19 +38,19 @@ void SingleSequence::run(Team& team, const Weights& weights, Index steps, const 
   };
   const auto phase_of = [&](Index phase) {
     const Half half = half_in(phase);
-    return Phase{ceil_div(units_of(weights.units, half.which).size, width), half.is_first};
+    return Phase{ceil_div(units_of(n, half.which).size, width), half.is_first};
   };
   const auto task = [&](Index phase, Index index) {
     const Step step = step_of(phase / 2);
     const Half half = half_in(phase);
-    const Range range = units_of(weights.units, half.which);
+    const Range range = units_of(n, half.which);
     const Index unit = range.begin + index * width, units = std::min(width, range.size - index * width);
     for (const float* operand : step.operands) {
       for (Index i = 0; i < units; i += kLine) __builtin_prefetch(operand + unit + i);
     }
-    const Index column = unit * weights.unit_columns, columns = round_up(units, kLine) * weights.unit_columns;
+    const Index column = unit * unit_columns, columns = round_up(units, kLine) * unit_columns;
     alignas(64) float sums[kTaskColumns];
-    multiply(weights, step, half, column, std::min(columns, weights.w.columns - column), sums);
+    multiply(weights, step, half, column, std::min(columns, w.columns - column), sums);
     finish(phase / 2, unit, units, sums);
   };
   run_phases(team, 2 * steps, 3.0 * w.depth * half_columns, std::cref(phase_of), std::cref(task));

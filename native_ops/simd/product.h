@@ -97,10 +97,12 @@ void sum_of_products(const float* a, Index a_stride, const float* b, Index b_str
 void sliding_sums(const float* a, Index a_stride, const float* b, Index rows, Index width, Index count,
                   float* results) {
   constexpr int kTogether = 8;
-  for (Index j = 0; count < kTogether && j < count; ++j) {
-    sum_of_products(a + j * width, a_stride, b, width, rows, width, results + j * width);
+  if (count < kTogether) {
+    for (Index j = 0; j < count; ++j)
+      sum_of_products(a + j * width, a_stride, b, width, rows, width, results + j * width);
+    return;
   }
-  for (Index j = 0; count >= kTogether && j < count; j += kTogether) {
+  for (Index j = 0; j < count; j += kTogether) {
     const Index first = at_most(j, count - kTogether) * width;  // the last ones overlap those before
     for_vectors(width, [&](Index i, Index n) INLINED {
       Floats sums[kTogether] = {};

@@ -149,7 +149,7 @@ def test_additive_energy(isa, shape, width, seed):
 
 
 @quick
-@given(leading, widths, st.sampled_from([1, 2, 5, 8, 19]), st.sampled_from([1, 2, 7, 8, 13, 70]))
+@given(leading, widths, st.integers(1, 5) | st.sampled_from([8, 19]), st.integers(1, 8) | st.sampled_from([13, 70]))
 def test_depthwise(isa, shape, channels, taps, windows):
     rng = np.random.default_rng(channels)
     x, w = normal(rng, *shape, windows + taps - 1, channels), normal(rng, taps, channels)
