@@ -74,10 +74,11 @@ void lstm_advance(const Cells& cells, const Recurrence& recurrence) {
   for (int row = 0; row < kTileRows; ++row) sum_rows[row] = sums[row];
   for (Index i = 0, groups = ceil_div(p.units, kLanes); i < groups; ++i) {
     const Index group = recurrence.backwards ? groups - 1 - i : i, unit = group * kLanes;
+    const bool is_new_line = i == 0 || (recurrence.backwards ? unit + kLanes : unit) % kLine == 0;
     const Panels w = {recurrence.w + group * group_size, group_size / 2, kPanelWidth};
     for_strips(p.rows, [&](Strip strip) {
       Ahead ahead;
-      if (unit % kLine == 0) fetch_cells(p, strip, unit, ahead);
+      if (is_new_line) fetch_cells(p, strip, unit, ahead);
       BlockProduct product = {strip.rows, depth, 4 * kLanes, recurrence.previous_y.from(strip.row, 0),
                               w,          {},    {sum_rows}};
       product.cut = recurrence.cut;

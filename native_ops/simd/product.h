@@ -12,11 +12,11 @@ struct Strip {
   Index row, rows, index, count;
 };
 
-// They are of nearly equal height, since a flat one at the end would be slow.
+// The last two share their rows, since a flat one at the end would be slow.
 template <int kHeight = kTileRows, typename Action>
 ALWAYS_INLINE void for_strips(Index rows, const Action& action) {
   for (Index row = 0, index = 0, count = ceil_div(rows, kHeight); index < count; ++index) {
-    const Index height = count - index > kHeight ? kHeight : ceil_div(rows - row, count - index);
+    const Index height = count - index == 2 ? upper_strip(rows - row) : at_most(rows - row, kHeight);
     action(Strip{row, height, index, count});
     row += height;
   }

@@ -13,9 +13,12 @@ constexpr int kPanelWidth = 2 * kLanes;
 #if SIMD_LANES == 16 || defined(__aarch64__)
 constexpr int kTileRows = 8;
 constexpr int widest_tile(int rows) { return rows <= 2 ? 4 : rows <= 6 ? 2 : 1; }
+constexpr Index upper_strip(Index rows) { return (rows + 1) / 2; }
 #else
 constexpr int kTileRows = 6;
-constexpr int widest_tile(int rows) { return rows == 1 ? 4 : rows == 2 ? 2 : 1; }
+constexpr int widest_tile(int rows) { return rows == 1 ? 4 : rows <= 3 ? 2 : 1; }
+// Four rows have only eight sums, too few to hide the latency of adding. Three rows have twelve.
+constexpr Index upper_strip(Index rows) { return rows <= 9 ? rows - 3 : (rows + 1) / 2; }
 #endif
 
 // What is needed soon. A tile fetches a little of it in each step of its loop, as a burst of requests would stall.
@@ -77,6 +80,24 @@ ALWAYS_INLINE void store_tile(const BlockProduct& p, const Addends& add, Floats 
   for_sums([&](Floats sum, int row, int at) { store(targets[row] + at, sum); });
 }
 
+// The shorter factor stays in registers, while the other passes through one.
+template <int kRows, int kVectors, typename Left, typename Right>
+ALWAYS_INLINE void add_outer_product(Floats (&sums)[kRows][kVectors], const Left& left, const Right& right) {
+  if constexpr (kRows < kVectors) {
+    UNROLLED for (int i = 0; i < kVectors; ++i) {
+      const Floats b = right(i);
+      UNROLLED for (int row = 0; row < kRows; ++row) sums[row][i] += left(row) * b;
+    }
+  } else {
+    Floats b[kVectors];
+    UNROLLED for (int i = 0; i < kVectors; ++i) b[i] = right(i);
+    UNROLLED for (int row = 0; row < kRows; ++row) {
+      const Floats a = left(row);
+      UNROLLED for (int i = 0; i < kVectors; ++i) sums[row][i] += a * b[i];
+    }
+  }
+}
+
 // Every element is summed in the order of k, whatever the tile's shape. So no row's result depends on other rows.
 template <Access kAccess, int kRows, int kPanels>
 ALWAYS_INLINE void multiply_tile(const BlockProduct& p, const float* const (&a)[kRows], const float* panel,
@@ -85,29 +106,25 @@ ALWAYS_INLINE void multiply_tile(const BlockProduct& p, const float* const (&a)[
   const Index stride = p.b.stride, a_step = kAccess == Access::kStrided ? p.a_step : 1;
   const Index b_step = kAccess == Access::kStrided ? p.b.step : kPanelWidth;
   Floats sums[kRows][kVectors] = {};
-  const auto add_outer_product = [&, next = panel + ahead.distance, next_step = ahead.step](Index k) INLINED {
-    Floats b[kVectors];
-    UNROLLED for (int i = 0; i < kVectors; ++i) b[i] = load(panel + i / 2 * stride + k * b_step + i % 2 * kLanes);
-    UNROLLED for (int row = 0; row < kRows; ++row) {
-      const Floats factor = splat(a[row][k * a_step]);
-      UNROLLED for (int i = 0; i < kVectors; ++i) sums[row][i] += factor * b[i];
-    }
+  const auto add_step = [&, next = panel + ahead.distance, next_step = ahead.step](Index k) INLINED {
+    add_outer_product(
+        sums, [&](int row) INLINED { return splat(a[row][k * a_step]); },
+        [&](int i) INLINED { return load(panel + i / 2 * stride + k * b_step + i % 2 * kLanes); });
     if constexpr (kAccess == Access::kStreaming) {
       UNROLLED for (int i = 0; i < kPanels; ++i) fetch(next + i * stride + k * next_step);
     } else if constexpr (kAccess == Access::kOnce && kRows > 2) {  // fewer rows would wait for the requests
       UNROLLED for (int i = 0; i < kPanels; ++i) {
-        UNROLLED for (int at = 0; at < kPanelWidth; at += kLine) {
-          __builtin_prefetch(panel + i * stride + k * b_step + at + kOnceAhead);
-        }
+        const float* later = panel + i * stride + k * b_step + kOnceAhead;
+        UNROLLED for (int at = 0; at < kPanelWidth; at += kLine) fetch(later + at);
       }
     }
   };
   Index k = begin;
   if constexpr (kAccess != Access::kStrided) {
-    for (const Index last = at_most(ahead.count, end); k < last; ++k) fetch(ahead.lines[k]), add_outer_product(k);
+    for (const Index last = at_most(ahead.count, end); k < last; ++k) fetch(ahead.lines[k]), add_step(k);
   }
   // Unrolled by the compiler: by hand, GCC spills the sums.
-  _Pragma("GCC unroll 4") for (; k < end; ++k) add_outer_product(k);
+  _Pragma("GCC unroll 4") for (; k < end; ++k) add_step(k);
   store_tile(p, begin == 0 ? Addends{p.addend, p.bias} : Addends{p.c, nullptr}, sums, first_row, column);
 }
 

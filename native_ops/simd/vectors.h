@@ -21,8 +21,9 @@ using Bits = uint32_t __attribute__((vector_size(kLanes * 4)));
 ALWAYS_INLINE Index at_most(Index value, Index limit) { return value < limit ? value : limit; }
 ALWAYS_INLINE Floats splat(float value) { return value - Floats{}; }
 
-// Into the second cache level. The address may be any.
-ALWAYS_INLINE void fetch(const float* line) { __builtin_prefetch(line, 0, 2); }
+// The address may be any. Even what is needed much later goes to the first cache level: Zen 5 is slow to serve
+// requests for the second.
+ALWAYS_INLINE void fetch(const float* line) { __builtin_prefetch(line); }
 
 ALWAYS_INLINE Floats load(const float* source) {
   Floats vector;
