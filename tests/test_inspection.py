@@ -150,6 +150,21 @@ def test_only_keys_that_nothing_reads_are_reported(config):
     ]
 
 
+@pytest.mark.parametrize(
+    ("overrides", "expected"),
+    [
+        ({}, [("train", "inc_seq_length"), ("train", "start_batch")]),
+        ({"start_batch": "0"}, [("train", "inc_seq_length")]),
+        ({"task": "forward"}, [("forward", "forward_callback")]),
+        ({"task": "search"}, []),
+    ],
+)
+def test_check_warns_of_each_setting_that_the_task_will_refuse(config, capsys, overrides, expected):
+    settings = "inc_seq_length = 5\nstart_batch = 3\nextra_updates = None\nforward_callback = print\n"
+    inspection.check(config(DECODER + settings), overrides)
+    assert re.findall(r"The task (\w+) will refuse the setting (\w+)", capsys.readouterr().out) == expected
+
+
 def test_draw_boxes_the_loop_and_shows_the_shapes(config):
     inspection.draw(config(DECODER), {})
     picture = ElementTree.parse("net.svg").getroot()

@@ -14,11 +14,11 @@ from returnn_tf.backend import Environment, lower
 from returnn_tf.backend.randomness import seeded_draws
 from returnn_tf.backend.walk import NATIVE_OPS
 from returnn_tf.config import Config, load_config
+from returnn_tf.config.refusals import refuse_unsupported
 from returnn_tf.datasets import Batching
 from returnn_tf.engine import run_task
 from returnn_tf.engine.schedule import Schedule
 from returnn_tf.engine.scores import score_results
-from returnn_tf.engine.settings import refuse_unsupported
 from returnn_tf.engine.stages import Stages, use_stage
 from returnn_tf.errors import UserError
 from returnn_tf.graph.primitives.sources import Parameter, Source

@@ -194,7 +194,7 @@ TOPICS = {
 }
 SETTINGS = {setting.name: setting for topic in TOPICS.values() for setting in topic}
 
-# RETURNN's settings that would change a result. `engine.settings` refuses them, in the task that they are for.
+# RETURNN's settings that would change a result. `config.refusals` refuses them, in the task that they are for.
 _REFUSED_IN_TRAINING = """
 chunk_eval dataset_pipeline dataset_random_seed_offset distributed_tf extra_updates global_norm_tag
 grad_norm_to_clip_to_zero gradient_clip_avg_norm gradient_clip_global_norm_tag inc_seq_length init_train_epoch_posthook

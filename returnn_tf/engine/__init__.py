@@ -9,12 +9,12 @@ from collections.abc import Callable
 
 from returnn_tf.cluster.placement import find_placement
 from returnn_tf.config import Config
+from returnn_tf.config.refusals import refuse_unsupported
 from returnn_tf.engine.cleanup import cleanup_old_models
 from returnn_tf.engine.evaluation import evaluate
 from returnn_tf.engine.forward import forward
 from returnn_tf.engine.priors import compute_priors
 from returnn_tf.engine.search import search
-from returnn_tf.engine.settings import refuse_unsupported
 from returnn_tf.engine.team import Team, assembled
 from returnn_tf.engine.training import initialize_model, train
 from returnn_tf.errors import Place, UserError, suggest

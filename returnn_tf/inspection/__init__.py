@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from returnn_tf.config import Config, load_config
+from returnn_tf.config.refusals import refused_settings
 from returnn_tf.errors import UserError
 from returnn_tf.files import write_text
 from returnn_tf.inspection import report
@@ -21,6 +22,8 @@ def check(files: Sequence[str], overrides: Mapping[str, str]) -> None:
     for warning in misspelt_settings(config.files, overrides):
         print(f"Warning: {warning}")
     own_task = config.get("task", str, "train")
+    for key in refused_settings(config, own_task):
+        print(f"Warning: The task {own_task} will refuse the setting {key}, which is not supported here. Remove it.")
     # A config may read `task`, and build another network for each.
     config = config if own_task == "train" else load_config(files, {**overrides, "task": "train"})
     with ahead_of_time(lambda: _for_search(files, overrides)) as searched:

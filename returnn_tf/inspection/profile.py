@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from returnn_tf.config import Config
+from returnn_tf.config.refusals import refuse_unsupported
 from returnn_tf.datasets import batches
 from returnn_tf.engine import checkpoints
 from returnn_tf.engine.evaluation import Datasets
@@ -19,7 +20,6 @@ from returnn_tf.engine.job import Job
 from returnn_tf.engine.machine import TrainedModel, open_checkpoint
 from returnn_tf.engine.parameters import Loader
 from returnn_tf.engine.search import search_job
-from returnn_tf.engine.settings import refuse_unsupported
 from returnn_tf.engine.stages import use_stage
 from returnn_tf.engine.state import State
 from returnn_tf.engine.timing import Times

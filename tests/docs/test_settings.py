@@ -11,8 +11,8 @@ import pytest
 
 from returnn_tf.config import Config
 from returnn_tf.config.catalogue import KNOWN, REFUSED, REFUSED_BY_TASK, SETTINGS, TOPICS, WITHOUT_EFFECT
+from returnn_tf.config.refusals import refuse_unsupported
 from returnn_tf.engine import TASKS
-from returnn_tf.engine.settings import refuse_unsupported
 from returnn_tf.errors import UserError
 from tests.engine.runs import run
 

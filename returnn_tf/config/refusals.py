@@ -10,11 +10,14 @@ from returnn_tf.config.catalogue import REFUSED_BY_TASK
 from returnn_tf.errors import Place, UserError
 
 
+def refused_settings(config: Config, task: str) -> list[str]:
+    return [key for key in REFUSED_BY_TASK.get(task, ()) if not _is_off(config.typed_value(key))]
+
+
 def refuse_unsupported(config: Config, task: str) -> None:
-    for key in REFUSED_BY_TASK.get(task, ()):
-        if not _is_off(config.typed_value(key)):
-            message = f"RETURNN has the setting {key}, but it is not supported here. Remove it."
-            raise UserError(message, place=Place.setting(key))
+    if keys := refused_settings(config, task):
+        message = f"RETURNN has the setting {keys[0]}, but it is not supported here. Remove it."
+        raise UserError(message, place=Place.setting(keys[0]))
 
 
 def _is_off(value: object) -> bool:
