@@ -6,38 +6,65 @@
 namespace returnn_tf {
 namespace {
 
-// The first two axes of x are T and B, in either order.
+// The first two axes of x are T and B, in either order. A frame is real unless the mask `i` or `lengths` says
+// otherwise. An initial state has a row for each sequence, or one for all.
 std::vector<Argument> inputs(const char* w_in_axes, const char* w_axes, std::vector<Argument> more = {}) {
   more.insert(more.begin(), {{"x", TF_FLOAT, "XYF"},
                              {"is_batch_major", TF_BOOL, ""},
                              {"w_in", TF_FLOAT, w_in_axes},
                              {"b", TF_FLOAT, "G?"},
                              {"w", TF_FLOAT, w_axes},
-                             {"y0", TF_FLOAT, "BN"},
-                             {"c0", TF_FLOAT, "BN"},
-                             {"i", TF_FLOAT, "TB"},
+                             {"y0", TF_FLOAT, "HN"},
+                             {"c0", TF_FLOAT, "CN"},
+                             {"i", TF_FLOAT, "TB?"},
+                             {"lengths", TF_INT32, "B?"},
                              {"step", TF_INT32, ""}});
   return more;
 }
 
-Projection projection_of(const Call& call) {
-  const bool is_batch_major = *call.input<bool>("is_batch_major");
-  const char* axes = is_batch_major ? "BT" : "TB";
-  if (call.size('X') != call.size(axes[0]) || call.size('Y') != call.size(axes[1])) {
-    throw std::invalid_argument("x must have the frames of the mask.");
+// What the kernels take, from the `inputs`. It spells out the mask and the states: TensorFlow would need a dozen ops
+// for that, each of which finds its code pushed out of the caches.
+class Operands {
+ public:
+  Operands(Call& call, Index units) {
+    const bool is_batch_major = *call.input<bool>("is_batch_major");
+    call.learn("x", is_batch_major ? "BTF" : "TBF");
+    input = {call.size('F'), call.input("x"), is_batch_major, call.input("w_in"), call.input("b")};
+    const float *y0 = state(call, "y0", y0_), *c0 = state(call, "c0", c0_);
+    lstm = {
+        call.size('T'), call.size('B'), units, call.input("w"), y0, c0, mask(call), 0, *call.input<int32_t>("step")};
   }
-  return {call.size('F'), call.input("x"), is_batch_major, call.input("w_in"), call.input("b")};
-}
+  Operands(const Operands&) = delete;
 
-Lstm recurrence_of(const Call& call, Index units) {
-  const float *w = call.input("w"), *y0 = call.input("y0"), *c0 = call.input("c0"), *mask = call.input("i");
-  return {call.size('T'), call.size('B'), units, w, y0, c0, mask, 0, *call.input<int32_t>("step")};
-}
+  Projection input;
+  Lstm lstm;
 
-Lstm taped_recurrence_of(const Call& call) {
-  const Lstm lstm = recurrence_of(call, units_of(call));
+ private:
+  static const float* state(Call& call, const char* name, std::vector<float>& repeated) {
+    const float* given = call.input(name);
+    if (call.shape(name)[0] != 1) return call.learn(name, "BN"), given;
+    const Index batch = call.size('B'), units = call.size('N');
+    repeated.reserve(batch * units);
+    for (Index b = 0; b < batch; ++b) repeated.insert(repeated.end(), given, given + units);
+    return repeated.data();
+  }
+
+  const float* mask(const Call& call) {
+    const Index frames = call.size('T'), batch = call.size('B');
+    const float* given = call.input("i");
+    given ? mask_.assign(given, given + frames * batch) : mask_.assign(frames * batch, 1.0f);
+    const int32_t* lengths = call.input<int32_t>("lengths");
+    for (Index b = 0; lengths && b < batch; ++b) {
+      for (Index t = std::max(lengths[b], 0); t < frames; ++t) mask_[t * batch + b] = 0;
+    }
+    return mask_.data();
+  }
+
+  std::vector<float> y0_, c0_, mask_;
+};
+
+void check_tape(const Call& call, const Lstm& lstm) {
   if (call.size('R') != real_frames(lstm)) throw std::invalid_argument("the tape is that of another mask.");
-  return lstm;
 }
 
 const Op pack = {
@@ -57,13 +84,13 @@ const Op forward = {
     inputs("P", "Q"),
     {{"y", TF_FLOAT, "TBN"}, {"d", TF_FLOAT, "BN"}},
     [](Call& call) {
-      const Projection input = projection_of(call);
-      const Index n = input.b ? units_of(call) : call.size('N');
-      if (call.size('P') != packed_weights_size(input.width, kGates * n, false) ||
+      const Index n = call.input("b") ? units_of(call) : call.size('N');
+      if (call.size('P') != packed_weights_size(call.size('F'), kGates * n, false) ||
           call.size('Q') != packed_recurrent_size(n)) {
         throw std::invalid_argument("the packed weights are those of another matrix.");
       }
-      projected_lstm(recurrence_of(call, n), input, call.output("y"), call.output("d"));
+      const Operands all(call, n);
+      projected_lstm(all.lstm, all.input, call.output("y"), call.output("d"));
     },
 };
 
@@ -72,12 +99,11 @@ const Op taped = {
     inputs("FG", "NG"),
     {{"y", TF_FLOAT, "TBN"}, {"d", TF_FLOAT, "BN"}, {"gates", TF_FLOAT, "..."}, {"c", TF_FLOAT, "..."}},
     [](Call& call) {
-      const Projection input = projection_of(call);
-      const Lstm lstm = recurrence_of(call, units_of(call));
-      const Index rows = real_frames(lstm);
-      call.allocate("gates", {rows, kGates * lstm.units});
-      call.allocate("c", {rows, lstm.units});
-      taped_lstm(lstm, input, call.output("y"), call.output("d"), {call.output("gates"), call.output("c")});
+      const Operands all(call, units_of(call));
+      const Index rows = real_frames(all.lstm);
+      call.allocate("gates", {rows, kGates * all.lstm.units});
+      call.allocate("c", {rows, all.lstm.units});
+      taped_lstm(all.lstm, all.input, call.output("y"), call.output("d"), {call.output("gates"), call.output("c")});
     },
 };
 
@@ -96,8 +122,10 @@ const Op gradients = {
      {"d_y0", TF_FLOAT, "BN"},
      {"d_c0", TF_FLOAT, "BN"}},
     [](Call& call) {
-      taped_lstm_backward(taped_recurrence_of(call), projection_of(call), call.input("y"),
-                          {call.input("gates"), call.input("c")}, call.input("d_y"), call.input("d_d"),
+      const Operands all(call, units_of(call));
+      check_tape(call, all.lstm);
+      taped_lstm_backward(all.lstm, all.input, call.input("y"), {call.input("gates"), call.input("c")},
+                          call.input("d_y"), call.input("d_d"),
                           {call.output("d_terms"), call.output("d_w_in"), call.output("d_b"), call.output("d_w"),
                            call.output("d_y0"), call.output("d_c0")});
     },
@@ -109,8 +137,9 @@ const Op input_gradient = {
     inputs("FG", "NG", {{"d_terms", TF_FLOAT, "RG"}}),
     {{"d_x", TF_FLOAT, "XYF"}},
     [](Call& call) {
-      taped_lstm_input_gradient(taped_recurrence_of(call), projection_of(call), call.input("d_terms"),
-                                call.output("d_x"));
+      const Operands all(call, units_of(call));
+      check_tape(call, all.lstm);
+      taped_lstm_input_gradient(all.lstm, all.input, call.input("d_terms"), call.output("d_x"));
     },
 };
 

@@ -43,13 +43,16 @@ class KernelCall final : public Call {
       check_extent(op.inputs[i], shape);
       axes_.learn(op.inputs[i], shape);
     }
-    for (const Argument& output : op.outputs) {
-      if (const auto shape = axes_.shape_of(output)) allocate(output.name, *shape);
-    }
+    allocate_known_outputs();
   }
 
   Index size(char axis) const override { return axes_.size(axis); }
   const Shape& shape(const char* name) const override { return find(name).shape; }
+
+  void learn(const char* name, const char* axes) override {
+    axes_.learn({name, find(name).argument.type, axes}, shape(name));
+    allocate_known_outputs();
+  }
 
   std::vector<Index> broadcast_rows(const char* name) const override {
     return axes_.broadcast_rows(find(name).argument, find(name).shape);
@@ -81,6 +84,15 @@ class KernelCall final : public Call {
     Shape shape;
     void* data;
   };
+
+  void allocate_known_outputs() {
+    for (const Argument& output : op_.outputs) {
+      const auto is_output = [&](const Tensor& tensor) { return &tensor.argument == &output; };
+      if (std::any_of(tensors_.begin(), tensors_.end(), is_output)) continue;
+      const auto shape = axes_.shape_of(output);
+      if (shape && std::count(shape->begin(), shape->end(), kUnknown) == 0) allocate(output.name, *shape);
+    }
+  }
 
   static int index_of(const std::vector<Argument>& arguments, std::string_view name) {
     for (size_t i = 0; i < arguments.size(); ++i) {

@@ -34,6 +34,9 @@ class Call {
  public:
   virtual Index size(char axis) const = 0;  // of *, the product
   virtual const Shape& shape(const char* name) const = 0;
+  // Checks an input against further `axes`, such as those that another input's value picks. An output with a letter
+  // that no input has shown is allocated only once this tells its size.
+  virtual void learn(const char* name, const char* axes) = 0;
   virtual void* allocate(const char* name, const Shape& shape) = 0;
   // Instead of allocating it, makes the output the very same tensor as the input.
   virtual void pass_on(const char* input, const char* output) = 0;

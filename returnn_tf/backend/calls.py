@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable
 
 import tensorflow as tf
-from tensorflow.python.eager import context
+from tensorflow.python.eager import context, execute
 from tensorflow.python.eager.polymorphic_function.atomic_function import InterpolateRuntimeError
 
 
@@ -15,10 +16,14 @@ def direct_call(function: tf.types.experimental.ConcreteFunction) -> Callable[..
     TensorFlow's own call matches the arguments to the signature and looks for tapes, which takes half a millisecond
     once a batch has pushed that code out of the caches.
     """
-    captured, count = function.captured_inputs, len(function.outputs)
+    name, captured, count = function.name.decode(), function.captured_inputs, len(function.outputs)
+    attributes = tuple(itertools.chain(*context.context().function_call_options.as_attrs().items()))
 
     def call(*tensors: tf.Tensor) -> list[tf.Tensor]:
-        with InterpolateRuntimeError(function.inference_fn):  # tells where a failed op was made
-            return context.context().call_function(function.name, [*tensors, *captured], count) or []
+        try:
+            return execute.quick_execute(name, count, [*tensors, *captured], attributes, context.context()) or []
+        except tf.errors.OpError:
+            with InterpolateRuntimeError(function.inference_fn):  # tells where the op was made
+                raise
 
     return call

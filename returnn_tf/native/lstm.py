@@ -78,6 +78,10 @@ def _lstm_gradient(
 def _taped_lstm_gradient(op: tf.Operation, d_y: tf.Tensor, d_last_c: tf.Tensor, *_: tf.Tensor) -> Gradients:
     (y, last_c, *tape), ops = op.outputs, library.ops()
     d_outputs = or_zeros(d_y, y), or_zeros(d_last_c, last_c)
-    d_terms, d_w_in, d_b, *d_recurrence = ops.taped_lstm_grad(*op.inputs, y, *tape, *d_outputs)
+    d_terms, d_w_in, d_b, d_w, *d_rows = ops.taped_lstm_grad(*op.inputs, y, *tape, *d_outputs)
     d_x = ops.taped_lstm_input_grad(*op.inputs, d_terms)
-    return [d_x, None, d_w_in, unless_absent(op.inputs[3], d_b), *d_recurrence, None, None]
+    d_states = (
+        tf.reduce_sum(rows, 0, keepdims=True) if state.shape[0] == 1 else rows
+        for state, rows in zip(op.inputs[5:7], d_rows, strict=True)
+    )
+    return [d_x, None, d_w_in, unless_absent(op.inputs[3], d_b), d_w, *d_states, None, None, None]

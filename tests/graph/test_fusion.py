@@ -132,6 +132,49 @@ def test_a_trained_lstm_projects_for_itself(unit, direction, units):
     assert_close(fused.gradients(sequences), stock.gradients(sequences), 1e-4)
 
 
+def lstm_over(source, **options):
+    return {"class": "rec", "unit": "nativelstm2", "from": source, "n_out": 4, **options}
+
+
+def test_an_lstm_takes_lengths_in_place_of_their_mask():
+    net = Net({"output": lstm_over("data")})
+    found = primitives(net.output.results, differentiated=False)
+    assert found["ProjectedLstm"] and not found["Positions"]
+
+
+@pytest.mark.parametrize(
+    "network",
+    [
+        {"lstm": lstm_over("data", initial_state="ones", direction=-1)},
+        {
+            "mean": {"class": "reduce", "mode": "mean", "axes": "T", "from": "data"},
+            "start": linear("mean", 4),
+            "lstm": lstm_over("data", initial_state={"h": "start", "c": "var"}),
+        },
+        {
+            "split": {"class": "split_dims", "from": "data", "axis": "F", "dims": (-1, 1)},
+            "rows": lstm_over("split"),
+            "lstm": {"class": "merge_dims", "from": "rows", "axes": "static"},
+        },
+        {"lstm": {"class": "rec", "from": "data", "unit": {"output": lstm_over("data:source")}}},
+        {
+            "windows": {"class": "window", "from": "data", "window_size": 3},
+            "sum": {"class": "reduce", "mode": "sum", "axes": "T", "from": "windows"},
+            "frames": {"class": "reinterpret_data", "from": "sum", "set_axes": {"T": "dim:3"}},
+            "lstm": lstm_over("frames"),
+        },
+    ],
+    ids=["a shared state", "one of each kind", "a further axis", "out of a loop", "no lengths"],
+)
+@pytest.mark.parametrize("lengths", [[5, 1, 0, 7], [3]])
+def test_the_states_and_lengths_of_a_trained_lstm(network, lengths):
+    fused, stock = (Net(network, layer="lstm", native=native, eager=not native) for native in (True, False))
+    assert primitives(fused.output.results, differentiated=True)["ProjectedLstm"]
+    sequences = fused.sequences(lengths)
+    assert_close(fused.forward(sequences), stock.forward(sequences))
+    assert_close(fused.gradients(sequences), stock.gradients(sequences), 1e-4)
+
+
 @pytest.mark.parametrize(
     ("options", "gates"),
     [({}, 1), ({"activation": "tanh"}, 0), ({"gate_activation": "tanh"}, 0)],

@@ -275,10 +275,32 @@ def _(w, c0, mask, y, gates, d_y, d_c):
     return [d_x, d_w, d_c0, np.zeros_like(c0)]
 
 
+def taped_inputs(m, tape=""):
+    """The words of `tape` give more inputs. One that starts with R has a row for each real frame."""
+    mask, lengths = m.flags("TB").astype(np.float32), m["T"] - m.below(2, "B")
+    inputs = [m("BTF"), np.array(True), *m.all("FG G NG BN 1N"), mask, lengths, ints(-1)]
+    real = spelled_out(*inputs).visited
+    return [*inputs, *(m("TB" + axes[1:])[real] if axes[0] == "R" else m(axes) for axes in tape.split())]
+
+
 def projected_inputs(m):
-    (w_in, b, w), (_, _, *rest, _, step) = m.all("FG G NG"), lstm_inputs(m)
-    recurrent = library.ops().pack_recurrent_weights(w).numpy()
-    return [m("BTF"), np.array(True), packed(w_in), b, recurrent, *rest, step]
+    x, is_batch_major, w_in, b, w, *rest = taped_inputs(m)
+    return [x, is_batch_major, packed(w_in), b, library.ops().pack_recurrent_weights(w).numpy(), *rest]
+
+
+Projected = namedtuple("Projected", "x w_in b recurrence visited")
+
+
+def spelled_out(x, is_batch_major, w_in, b, w, y0, c0, mask, lengths, step):
+    """x has time first, and `recurrence` is the inputs of NativeLstm2 that follow its terms."""
+    x = x.swapaxes(0, 1) if is_batch_major else x
+    mask = np.ones(x.shape[:2]) if mask.shape == (0,) else mask
+    if lengths.shape != (0,):
+        mask = mask * (np.arange(len(x))[:, None] < lengths)
+    visited = np.zeros(mask.shape, bool)
+    visited[:: int(step)] = mask[:: int(step)] == 1
+    y0, c0 = (np.broadcast_to(state, (x.shape[1], len(w))) for state in (y0, c0))
+    return Projected(x, w_in, or_zero(b), (w, y0, c0, mask, 0, int(step)), visited)
 
 
 def unpacked(values, shape, pack):
@@ -288,50 +310,38 @@ def unpacked(values, shape, pack):
 
 
 @row("ProjectedLstm", "TBFN", projected_inputs)
-def _(x, is_batch_major, w_in, b, w, y0, c0, mask, step):
+def _(x, is_batch_major, w_in, b, w, y0, *rest):
     width, units, ops = x.shape[2], y0.shape[1], library.ops()
     w_in = unpacked(w_in, (width, 4 * units), packed)
     w = unpacked(w, (units, 4 * units), lambda numbers: ops.pack_recurrent_weights(numbers).numpy())
-    return taped_lstm(x, is_batch_major, w_in, b, w, y0, c0, mask, step)[:2]
+    return taped_lstm(x, is_batch_major, w_in, b, w, y0, *rest)[:2]
 
 
-def taped_inputs(m, tape=""):
-    """The words of `tape` give more inputs. One that starts with R has a row for each real frame."""
-    _, w, y0, c0, mask, _, step = lstm_inputs(m)
-    more = [m("TB" + axes[1:])[mask == 1] if axes[0] == "R" else m(axes) for axes in tape.split()]
-    return [m("BTF"), np.array(True), m("FG"), m("G"), w, y0, c0, mask, step, *more]
-
-
-def visited(mask, step):
-    is_visited = np.zeros(mask.shape, bool)
-    is_visited[:: int(step)] = mask[:: int(step)] == 1
-    return is_visited
-
-
-def off_tape(rows, mask, step):
-    frames = np.zeros((*mask.shape, rows.shape[1]))
-    frames[visited(mask, step)] = rows
+def off_tape(rows, visited):
+    frames = np.zeros((*visited.shape, rows.shape[1]))
+    frames[visited] = rows
     return frames
 
 
 @row("TapedLstm", "TBFN", taped_inputs)
-def taped_lstm(x, is_batch_major, w_in, b, w, y0, c0, mask, step):
-    terms = (x.swapaxes(0, 1) if is_batch_major else x) @ w_in + or_zero(b)
-    y, c, gates, last_c = references.lstm(terms, w, y0, c0, mask, 0, int(step))
-    return [y, last_c, gates[visited(mask, step)], c[visited(mask, step)]]
+def taped_lstm(*inputs):
+    x, w_in, b, recurrence, visited = spelled_out(*inputs)
+    y, c, gates, last_c = references.lstm(x @ w_in + b, *recurrence)
+    return [y, last_c, gates[visited], c[visited]]
 
 
 @row("TapedLstmGrad", "TBFN", lambda m: taped_inputs(m, "TBN RG RN TBN BN"))
-def _(x, is_batch_major, w_in, b, w, y0, c0, mask, step, y, gates, c, d_y, d_c):
-    gates, c = off_tape(gates, mask, step), off_tape(c, mask, step)
-    d_terms, *others = lstm_gradients(gates, w, y0, c0, mask, 0, step, y, c, gates, d_y, d_c)
-    x, d_terms = (rows[visited(mask, step)] for rows in (x.swapaxes(0, 1) if is_batch_major else x, d_terms))
-    return [d_terms, x.T @ d_terms, d_terms.sum(0), *others]
+def _(*inputs):
+    (x, _, _, recurrence, visited), (y, gates, c, d_y, d_c) = spelled_out(*inputs[:-5]), inputs[-5:]
+    gates, c = off_tape(gates, visited), off_tape(c, visited)
+    d_terms, *others = lstm_gradients(gates, *recurrence, y, c, gates, d_y, d_c)
+    return [d_terms[visited], x[visited].T @ d_terms[visited], d_terms[visited].sum(0), *others]
 
 
 @row("TapedLstmInputGrad", "TBFN", lambda m: taped_inputs(m, "RG"))
-def _(x, is_batch_major, w_in, b, w, y0, c0, mask, step, d_terms):
-    d_x = off_tape(d_terms, mask, step) @ w_in.T
+def _(x, is_batch_major, *inputs):
+    layer = spelled_out(x, is_batch_major, *inputs[:-1])
+    d_x = off_tape(inputs[-1], layer.visited) @ layer.w_in.T
     return [d_x.swapaxes(0, 1) if is_batch_major else d_x]
 
 

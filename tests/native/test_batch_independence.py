@@ -58,7 +58,9 @@ def test_lstm_with_its_projection(isa, n, monkeypatch):
 
     def run(rows):
         weights = linear.pack(w_in, transposed=False), b, ops.pack_recurrent_weights(w)
-        return ops.projected_lstm(x[:, rows], False, *weights, state[rows], state[rows], mask[:, rows], -1)[0].numpy()
+        return ops.projected_lstm(x[:, rows], False, *weights, state[rows], state[rows], mask[:, rows], [], -1)[
+            0
+        ].numpy()
 
     monkeypatch.setenv("RETURNN_TF_THREADS", "3")
     together = run(slice(None))
@@ -73,7 +75,7 @@ def test_lstm_with_a_tape(isa, n, monkeypatch):
     w_in, b, w = normal(rng, 21, 4 * n), normal(rng, 4 * n), normal(rng, n, 4 * n, scale=n**-0.5)
 
     def fused(x, state, mask):
-        return library.ops().taped_lstm(x, False, w_in, b, w, state, state, mask, -1).y
+        return library.ops().taped_lstm(x, False, w_in, b, w, state, state, mask, [], -1).y
 
     def stock(x, state, mask):
         return lstm(x @ w_in + b, w, state, state, mask, step=-1, native=False)[0]
@@ -115,5 +117,5 @@ def test_an_input_without_features_leaves_the_bias():
     rng, ops = np.random.default_rng(0), library.ops()
     b, w, state, mask = normal(rng, 12), normal(rng, 3, 12), normal(rng, 2, 3), tf.ones([4, 2])
     weights = linear.pack(tf.ones([0, 12]), transposed=False), b, ops.pack_recurrent_weights(w)
-    y, _ = ops.projected_lstm(tf.ones([4, 2, 0]), False, *weights, state, state, mask, 1)
+    y, _ = ops.projected_lstm(tf.ones([4, 2, 0]), False, *weights, state, state, mask, [], 1)
     assert_close(y, lstm(np.tile(b, [4, 2, 1]), w, state, state, mask, step=1, native=False)[0])

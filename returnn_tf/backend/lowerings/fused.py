@@ -123,15 +123,19 @@ def _projected_lstm(op: fused.ProjectedLstm, _: Environment, x: Named, w_in: Nam
     batch = Rows([x, h, c, valid], time, op.dim, hidden)
     is_batch_major = x.dims == (*batch.dims, time, op.dim) and len(batch.dims) == 1
     kernel = library.ops().taped_lstm if op.taped else library.ops().projected_lstm
+    states = (
+        batch.flat(state, hidden) if state.others(hidden) else tf.expand_dims(state.expanded([hidden]).tensor, 0)
+        for state in (h, c)
+    )
     y, last_c, *_tape = kernel(
         x.tensor if is_batch_major else batch.flat(x, op.dim, outer=time),
         is_batch_major,
         w_in.laid_out((op.dim, gates)) if op.taped else w_in.tensor,
         library.optional(bias[0].tensor if bias else None),
         w.laid_out((hidden, gates)) if op.taped else w.tensor,
-        batch.flat(h, hidden),
-        batch.flat(c, hidden),
-        tf.cast(batch.flat(valid, outer=time), tf.float32),
+        *states,
+        library.optional(None if op.by_lengths else tf.cast(batch.flat(valid, outer=time), tf.float32)),
+        library.optional(batch.flat(valid) if op.by_lengths else None, tf.int32),
         step=-1 if op.lstm.reverse else 1,
     )
     return [batch.named(y, hidden, outer=time), batch.named(last_c, hidden)]

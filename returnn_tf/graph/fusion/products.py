@@ -22,6 +22,7 @@ from returnn_tf.graph.primitives.fused import Affine, GradientLog, LstmGates, Pa
 from returnn_tf.graph.primitives.layout import Concat, View
 from returnn_tf.graph.primitives.loops import Loop
 from returnn_tf.graph.primitives.sequences import Lstm, LstmStep
+from returnn_tf.graph.primitives.sources import Positions
 from returnn_tf.tensor import Dim
 
 LEAST_LOGGED_WEIGHTS = 1 << 15  # below that, adding matrices costs less than keeping a log
@@ -51,18 +52,27 @@ def project_within_trained_lstms(node: Node, graph: Rewriting) -> tuple[Wire, ..
 def _projected_lstm(node: Node, graph: Rewriting, *, taped: bool) -> tuple[Wire, ...] | None:
     if not isinstance(node.op, Lstm) or not is_float32(node):
         return None
-    terms, recurrent, *operands = node.inputs
+    terms, recurrent, h, c, valid = node.inputs
     if not isinstance(linear := terms.node.op, Linear) or linear.out != node.op.gates or not graph.is_private(terms):
         return None
     x, weights, *rest = terms.node.inputs
-    if rest[linear.biased :] not in ([], operands[-1:]) or linear.dim == node.op.time:
+    if rest[linear.biased :] not in ([], [valid]) or linear.dim == node.op.time:
         return None
     w_in, w = graph[weights], graph[recurrent]
     if not taped:
         w_in = apply(Pack(linear.dim, linear.out, "product"), w_in)
         w = apply(Pack(node.op.hidden, node.op.gates, "recurrence"), w)
-    others = (graph[wire] for wire in (*operands, *rest[: linear.biased]))
-    return Node(ProjectedLstm(node.op, linear.dim, taped), (graph[x], w_in, w, *others)).outputs
+    lengths = _lengths_behind(valid, node.op.time) if node.op.time in axes(x) else None
+    others = (graph[wire] for wire in (h, c, lengths or valid, *rest[: linear.biased]))
+    return Node(ProjectedLstm(node.op, linear.dim, taped, lengths is not None), (graph[x], w_in, w, *others)).outputs
+
+
+def _lengths_behind(valid: Wire, time: Dim) -> Wire | None:
+    """If the mask says no more than that each sequence ends somewhere."""
+    if (less := unviewed(valid).node).op != Elementwise("less"):
+        return None
+    positions, lengths = less.inputs
+    return lengths if is_a(unviewed(positions), Positions, dim=time) and time not in axes(lengths) else None
 
 
 def project_natively(node: Node, graph: Rewriting) -> list[Wire] | None:

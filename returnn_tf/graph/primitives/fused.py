@@ -141,11 +141,13 @@ class ProjectedLstm(Primitive):
     """(x, its weights, the recurrent ones, h, c, valid, a bias if given) -> the Lstm of x @ w + b.
 
     If `taped`, it has a gradient. Otherwise it has none, and both weights are packed.
+    If `by_lengths`, the lengths of the time axis stand in the place of `valid`.
     """
 
     lstm: Lstm
     dim: Dim
     taped: bool
+    by_lengths: bool
 
     def infer(self, *operands: Data) -> tuple[Data, ...]:
         return self.lstm.infer(operands[0].renamed({self.dim: self.lstm.gates}), *operands[2:6])
