@@ -42,7 +42,10 @@ class Operands {
  private:
   static const float* state(Call& call, const char* name, std::vector<float>& repeated) {
     const float* given = call.input(name);
-    if (call.shape(name)[0] != 1) return call.learn(name, "BN"), given;
+    if (call.shape(name)[0] != 1) {
+      call.learn(name, "BN");
+      return given;
+    }
     const Index batch = call.size('B'), units = call.size('N');
     repeated.reserve(batch * units);
     for (Index b = 0; b < batch; ++b) repeated.insert(repeated.end(), given, given + units);
@@ -51,8 +54,8 @@ class Operands {
 
   const float* mask(const Call& call) {
     const Index frames = call.size('T'), batch = call.size('B');
-    const float* given = call.input("i");
-    given ? mask_.assign(given, given + frames * batch) : mask_.assign(frames * batch, 1.0f);
+    mask_.assign(frames * batch, 1.0f);
+    if (const float* given = call.input("i")) std::copy_n(given, mask_.size(), mask_.begin());
     const int32_t* lengths = call.input<int32_t>("lengths");
     for (Index b = 0; lengths && b < batch; ++b) {
       for (Index t = std::max(lengths[b], 0); t < frames; ++t) mask_[t * batch + b] = 0;

@@ -58,9 +58,8 @@ def test_lstm_with_its_projection(isa, n, monkeypatch):
 
     def run(rows):
         weights = linear.pack(w_in, transposed=False), b, ops.pack_recurrent_weights(w)
-        return ops.projected_lstm(x[:, rows], False, *weights, state[rows], state[rows], mask[:, rows], [], -1)[
-            0
-        ].numpy()
+        y, _ = ops.projected_lstm(x[:, rows], False, *weights, state[rows], state[rows], mask[:, rows], [], -1)
+        return y.numpy()
 
     monkeypatch.setenv("RETURNN_TF_THREADS", "3")
     together = run(slice(None))
