@@ -41,11 +41,15 @@ def measure(players: Sequence[Contestant], case: Case, rounds: int, seconds: flo
     results = compare(players, dataclasses.asdict(case), rounds, seconds)
     products = [results.pop(player.name) for player in players if player.name.endswith("_product")]
     rate = 2 * PRODUCT_SIZE**3 / min(product["ms"] for product in products)
+    row = {"case": dataclasses.asdict(case), "product_gflops": round(rate / 1e6, 1), "results": results}
+    if case.ragged:
+        row["real_frames"] = round(float(case.mask.mean()), 3)
+        row["time_over_full"] = round(results["ours"]["ms"] / results.pop("ours_full")["ms"], 3)
     for name, result in results.items():
         if not math.isclose(result["digest"], results["ours"]["digest"], rel_tol=1e-4):
             sys.exit(f"{case}: {name} gives the norm {result['digest']}, and ours is {results['ours']['digest']}.")
         result["share"] = round(case.flop / result["ms"] / rate, 3)
-    return {"case": dataclasses.asdict(case), "product_gflops": round(rate / 1e6, 1), "results": results}
+    return row
 
 
 def print_mean_ratios(rows: Sequence[dict[str, Any]], peers: Sequence[str]) -> None:
@@ -57,10 +61,19 @@ def print_mean_ratios(rows: Sequence[dict[str, Any]], peers: Sequence[str]) -> N
             print(f"  {BATCHES[ragged]} {PASSES[training]}: {', '.join(means)}")
 
 
+def print_ragged_times(rows: Sequence[dict[str, Any]]) -> None:
+    if ragged := [row for row in rows if row["case"]["ragged"]]:
+        print("\nOur time on a ragged batch over that on the full one, in the same rounds:")
+    for row in ragged:
+        print(f"  {Case(**row['case'])}: {row['time_over_full']:.0%}, for {row['real_frames']:.0%} of the frames")
+
+
 def main() -> None:
     args = parse_arguments()
     homes = {"keras": args.python, "returnn": args.reference}
     interpreters = {"numpy_product": sys.executable, "ours": args.python}
+    if "ragged" in args.batches:
+        interpreters["ours_full"] = args.python
     if "pytorch" in args.peers:
         interpreters["onednn_product"] = args.peer_python
     interpreters |= {peer: homes.get(peer, args.peer_python) for peer in args.peers}
@@ -78,6 +91,7 @@ def main() -> None:
             cells = [f"{r['ms']:.1f} ({r['share']:.0%})" if r else "" for r in map(row["results"].get, names)]
             records.print_row([str(case), *cells, f"{row['product_gflops']:.0f}"])
     print_mean_ratios(rows, args.peers)
+    print_ragged_times(rows)
     records.save(args.save, rows=rows)
 
 

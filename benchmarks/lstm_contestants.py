@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -75,6 +76,11 @@ def ours(case: Case) -> Trial:
         return case.digest(np.swapaxes(result, 0, int(case.training)))
 
     return Trial(lambda: function(*tensors)[0], digest, f"TensorFlow {tf.__version__}")
+
+
+def ours_full(case: Case) -> Trial | None:
+    """The yardstick for a ragged batch: one of the same size in which every frame is real."""
+    return ours(dataclasses.replace(case, ragged=False)) if case.ragged else None
 
 
 def pytorch(case: Case) -> Trial:
@@ -164,7 +170,7 @@ def returnn(case: Case) -> Trial:
 
 CONTESTANTS: dict[str, Callable[[Case], Trial | None]] = {
     function.__name__: function
-    for function in (numpy_product, onednn_product, ours, pytorch, onnxruntime, keras, returnn)
+    for function in (numpy_product, onednn_product, ours, ours_full, pytorch, onnxruntime, keras, returnn)
 }
 
 if __name__ == "__main__":

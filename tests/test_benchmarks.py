@@ -41,5 +41,7 @@ def test_the_lstm_agrees_with_keras_and_is_drawn():
     subprocess.run([sys.executable, BENCHMARKS / "lstm.py", "10,3,8,16", *options], check=True)
     rows = json.loads(Path("lstm.json").read_text())["rows"]
     assert [list(row["results"]) for row in rows] == [["ours", "keras"]] * 4
+    assert [row.get("real_frames") for row in rows] == [None, None, 0.567, 0.567]  # lengths 10, 6 and 1
+    assert ["time_over_full" in row for row in rows] == [False, False, True, True]
     subprocess.run([sys.executable, BENCHMARKS / "plot.py", "plot.svg", "--results", "."], check=True)
     assert "LSTM training" in Path("plot.svg").read_text()
